@@ -1,0 +1,47 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN = $(VENV)/bin
+
+.PHONY: demo test lint format lock reference
+
+demo: .venv-demo/installed
+	.venv-demo/bin/ql3 demo $(ARGS)
+
+test: $(VENV)/installed
+	$(BIN)/python -m pytest --numprocesses auto $(ARGS)
+
+lint: $(VENV)/installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+	$(BIN)/python manage.py makemigrations --check --dry-run
+
+format: $(VENV)/installed
+	$(BIN)/ruff check --fix-only --quiet .
+	$(BIN)/ruff format .
+
+reference: $(VENV)/installed
+	$(BIN)/python -m tests.support.reference > docs/commands.md
+
+LOCK = $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
+	--custom-compile-command "make lock"
+
+lock:
+	$(LOCK) --extra server --extra mcp --group dev --output-file requirements/dev.txt
+	$(LOCK) --extra server --constraint requirements/dev.txt --no-annotate --output-file requirements/server.txt
+	$(LOCK) --constraint requirements/dev.txt --no-annotate --output-file requirements/local.txt
+
+# $(call install,FOLDER,LOCKED SET)
+define install
+	$(PYTHON) -m venv $(1)
+	$(1)/bin/python -m pip install --quiet --requirement $(2)
+	$(1)/bin/python -m pip install --quiet --no-deps --editable .
+	touch $(1)/installed
+endef
+
+$(VENV)/installed: requirements/dev.txt
+	$(call install,$(VENV),$<)
+
+.venv-demo/installed: requirements/local.txt
+	$(call install,.venv-demo,$<)

@@ -1,0 +1,1 @@
+"""QingLong Prompts: settings, URLs and entry points."""

@@ -1,0 +1,107 @@
+"""The entry points `ql3`, `ql3-prompt` and `manage.py`, and the bootstrap they share."""
+
+import io
+import os
+import signal
+import sys
+from importlib.util import find_spec
+
+import django
+from django.conf import settings
+from django.core import management
+
+from qinglong.core.refusals import Refusal
+from qinglong.core.reports import Exit, print_refusal, tell
+
+# Each command's app and summary, so that running one, or listing all, imports no other.
+COMMANDS = {
+    "init": ("console", "Create the root, its keys and its database"),
+    "demo": ("console", "Take a tour in a throwaway root"),
+    "provider": ("gateway", "Add providers, set their keys and the project's policy"),
+    "package": ("packages", "Write, check and publish packages of prompts"),
+    "prompt": ("prompts", "List and run published prompts"),
+    "access": ("access", "Manage projects, roles and tokens"),
+    "feature": ("access", "Turn all execution off or on"),
+    "audit": ("console", "Review who did what"),
+    "migrate": ("console", "Bring the database up to date after an upgrade"),
+}
+
+# These must see the server's tables too, where the server is installed.
+_NEEDS_EVERY_TABLE = {"init", "migrate"}
+
+
+def ql3() -> None:
+    name, *arguments = sys.argv[1:] or [""]
+    if name in COMMANDS:
+        _run(name, arguments)
+    elif name in {"-h", "--help", "help"}:
+        print(overview())
+    elif name == "--version":
+        from importlib.metadata import version
+
+        print("ql3", version("qinglong-prompts"))
+    else:
+        tell(f"ql3 has no command {name}.\n\n{overview()}" if name else overview())
+        sys.exit(Exit.USAGE)
+
+
+def ql3_prompt() -> None:
+    _run("prompt", sys.argv[1:], usage_as_qinglong=True)
+
+
+def manage() -> None:
+    name, *arguments = sys.argv[1:] or [""]
+    if name.startswith("ql3_") and name.removeprefix("ql3_") in COMMANDS:
+        _run(name.removeprefix("ql3_"), arguments)
+    else:
+        os.environ.setdefault("DJANGO_SETTINGS_MODULE", _fullest_settings())
+        management.execute_from_command_line()
+
+
+def overview() -> str:
+    lines = [f"  {name:<10}{summary}" for name, (_, summary) in COMMANDS.items()]
+    return "\n".join(
+        ["usage: ql3 COMMAND ...", "", *lines, "", "Run `ql3 COMMAND --help` for its actions."]
+    )
+
+
+def load_command(name: str) -> management.BaseCommand:
+    app, _ = COMMANDS[name]
+    return management.load_command_class(f"apps.{app}", f"ql3_{name}")
+
+
+def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) -> None:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Cron often runs with a locale that cannot print an answer which is already paid for.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    try:
+        _configure(name, arguments, usage_as_qinglong)
+        django.setup(set_prefix=False)
+        load_command(name).run_from_argv(["ql3", f"ql3_{name}", *arguments])
+    except Refusal as refusal:
+        sys.exit(print_refusal(refusal, as_json="--json" in arguments))
+    except KeyboardInterrupt:
+        sys.exit(128 + signal.SIGINT)
+    except BrokenPipeError:
+        # The reader has left, as `head` does. Python would complain again while flushing.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(128 + signal.SIGPIPE)
+
+
+def _configure(name: str, arguments: list[str], usage_as_qinglong: bool) -> None:
+    if name == "prompt":
+        from qinglong.settings import command_file
+
+        # A command file chooses the database, so it is read before Django is set up.
+        if path := command_file.named_in(arguments, usage_as_qinglong=usage_as_qinglong):
+            settings.configure(**command_file.settings_from(path, action=arguments[0]))
+            return
+    lean = name not in _NEEDS_EVERY_TABLE
+    module = "qinglong.settings.commands" if lean else _fullest_settings()
+    os.environ["DJANGO_SETTINGS_MODULE"] = module
+
+
+def _fullest_settings() -> str:
+    server = "qinglong.settings.server"
+    return server if find_spec("axes") and find_spec(server) else "qinglong.settings.commands"

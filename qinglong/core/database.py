@@ -1,0 +1,142 @@
+"""Transactions whose commit can be trusted, and the locks that order changes of authority."""
+
+import os
+import socket
+import zlib
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from enum import Enum, auto
+from typing import Any
+
+from django.conf import settings
+from django.db import Error, connection, transaction
+
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.root import paths
+from qinglong.core.watchdog import watchdog
+
+COMMIT_TIMEOUT_SECONDS = 5
+
+# Advisory lock keys: (namespace, 0) for the installation, and (namespace + 1, hash) per project.
+_LOCK_NAMESPACE = 0x514C3300
+
+
+class StorageFault(Refusal):
+    """The database failed, so there is nowhere to record this refusal."""
+
+    def __init__(self, message: str, *, hint: str = "ql3 doctor") -> None:
+        super().__init__(Reason.UNAVAILABLE, message, hint=hint, retry_after_seconds=2)
+
+
+class UnconfirmedCommit(StorageFault):
+    """The transaction may or may not have committed, or may not survive a failover."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            "The database did not confirm the commit, so it may not last.",
+            hint="Check the database and its synchronous standby, then repeat the request.",
+        )
+
+
+class Lock(Enum):
+    SHARED = auto()
+    EXCLUSIVE = auto()
+
+
+@contextmanager
+def durable_transaction() -> Iterator[None]:
+    """An outermost transaction that either commits for good or raises."""
+    with storage_errors(), ExitStack() as committing, transaction.atomic(durable=True):
+        yield
+        if connection.vendor == "postgresql":
+            # Entered last and left after `atomic`, so that it spans the COMMIT alone.
+            committing.enter_context(_confirming_commit(connection.connection))
+
+
+@contextmanager
+def storage_errors() -> Iterator[None]:
+    try:
+        yield
+    except Error as error:
+        if connection.vendor == "postgresql" and not connection.in_atomic_block:
+            connection.close()
+        raise _describe(error) from None
+
+
+def lock_authority(project_id: str | None, lock: Lock) -> None:
+    """Hold the project's authority, or with no project the installation's, until commit.
+
+    Admissions share it and changes take it alone. Row locks would not do: revoking a role is an
+    INSERT. Read authority in a later statement, whose snapshot is taken after the wait.
+    """
+    if connection.vendor != "postgresql":
+        return  # BEGIN IMMEDIATE has already made this the only writer.
+    take = "pg_advisory_xact_lock" if lock is Lock.EXCLUSIVE else "pg_advisory_xact_lock_shared"
+    if project_id is None:
+        locks = f"{take}({_LOCK_NAMESPACE}, 0)"
+    else:
+        project_key = zlib.crc32(project_id.encode()) >> 1
+        locks = (
+            f"pg_advisory_xact_lock_shared({_LOCK_NAMESPACE}, 0), "
+            f"{take}({_LOCK_NAMESPACE + 1}, {project_key})"
+        )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {locks}")
+
+
+def release_connection() -> None:
+    """Before a long wait, hand a server's connection back. A command keeps its only one."""
+    if settings.QL3_SERVING:
+        connection.close()
+
+
+@contextmanager
+def _confirming_commit(session: Any) -> Iterator[None]:
+    """Without its synchronous standby, COMMIT waits for ever; cancelled, it only warns."""
+    doubts: list[str] = []
+
+    def note_warning(notice: Any) -> None:
+        if notice.severity_nonlocalized == "WARNING":
+            doubts.append("warning")
+
+    def give_up() -> None:
+        doubts.append("timeout")
+        # Cancel first, or the backend would go on waiting, and holding its locks.
+        with suppress(connection.Database.Error):  # type: ignore[attr-defined]
+            session.cancel_safe(timeout=1)
+        with (
+            suppress(OSError, connection.Database.Error),  # type: ignore[attr-defined]
+            socket.socket(fileno=os.dup(session.fileno())) as line,
+        ):
+            line.shutdown(socket.SHUT_RDWR)
+
+    session.add_notice_handler(note_warning)
+    try:
+        with watchdog(COMMIT_TIMEOUT_SECONDS, give_up):
+            yield
+    except Error:
+        doubts.append("error")
+    finally:
+        session.remove_notice_handler(note_warning)
+    if doubts:
+        session.close()
+        connection.close()
+        raise UnconfirmedCommit
+
+
+def _describe(error: Error) -> StorageFault:
+    """Name the fault by its code: the driver's text can quote rows, hosts and paths."""
+    cause = error.__cause__
+    if connection.vendor == "sqlite" and not paths().database.exists():
+        return StorageFault("This root has no database.", hint="ql3 init")
+    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
+    # PostgreSQL's undefined table and column, and SQLite's general code for the same.
+    if code in {"42P01", "42703", "SQLITE_ERROR"}:
+        return StorageFault("The database's schema is not up to date.", hint="ql3 migrate")
+    if code == "25006":
+        return StorageFault(
+            "The database is read-only.", hint="Point QL3_DATABASE_URL at the primary."
+        )
+    if code is None:
+        return StorageFault("The database cannot be reached.")
+    return StorageFault(f"The database failed with {code}.")

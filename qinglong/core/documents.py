@@ -1,0 +1,78 @@
+"""Reading JSON that somebody else wrote."""
+
+import json
+from collections import Counter
+from typing import Any, TypeVar
+
+import msgspec
+
+from qinglong.core.refusals import invalid
+
+MAX_DEPTH = 32
+MAX_BODY_BYTES = 4 * 1024 * 1024
+
+T = TypeVar("T")
+
+
+class Document(
+    msgspec.Struct, kw_only=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True
+):
+    """A JSON object with camelCase keys, in which an unknown key is refused by name."""
+
+
+def read_document(source: bytes | str, shape: type[T], what: str) -> T:
+    """Parse JSON into `shape`. `what` opens the error, as in "The manifest"."""
+    return convert(read_json(source, what), shape, what)
+
+
+def convert(value: object, shape: type[T], what: str) -> T:
+    try:
+        return msgspec.convert(value, shape)
+    except msgspec.ValidationError as error:
+        raise invalid(f"{what} is not valid: {str(error)[:300]}.") from None
+
+
+def read_json(source: bytes | str, what: str) -> Any:
+    try:
+        value = json.loads(source, object_pairs_hook=_unique_keys)
+        _check_depth(value)
+        # Python reads NaN, 1e999 and lone surrogates, none of which can be sent on.
+        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+    except json.JSONDecodeError as error:
+        place = f"line {error.lineno}, column {error.colno}"
+        raise invalid(f"{what} is not JSON: {error.msg} ({place}).") from None
+    except _RepeatedKey as error:
+        raise invalid(f"{what} repeats the key {error}.") from None
+    except RecursionError:
+        raise invalid(f"{what} is nested more than {MAX_DEPTH} deep.") from None
+    except UnicodeError:
+        raise invalid(f"{what} is not valid Unicode text.", hint="Save it as UTF-8.") from None
+    except ValueError:
+        raise invalid(f"{what} holds a number that JSON cannot carry.") from None
+    return value
+
+
+class _RepeatedKey(Exception):
+    pass
+
+
+def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    members = dict(pairs)
+    if len(members) < len(pairs):
+        [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
+        raise _RepeatedKey(json.dumps(key[:64]))
+    return members
+
+
+def _check_depth(value: object) -> None:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        containers = [item for item in level if isinstance(item, dict | list)]
+        if not containers:
+            return
+        level = [
+            child
+            for item in containers
+            for child in (item.values() if isinstance(item, dict) else item)
+        ]
+    raise RecursionError

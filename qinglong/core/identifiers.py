@@ -1,0 +1,50 @@
+"""The shapes of names and ids, the same on every door."""
+
+import re
+
+from qinglong.core.refusals import invalid
+
+
+class Shape:
+    def __init__(self, pattern: str, rule: str) -> None:
+        self.pattern = pattern
+        self.rule = rule
+
+    def fits(self, text: str) -> bool:
+        return re.fullmatch(self.pattern, text) is not None
+
+    def check(self, text: str, what: str) -> str:
+        """Return the text or refuse it, without quoting it: it may be a misplaced secret."""
+        if not self.fits(text):
+            raise invalid(f"The {what} must be {self.rule}.")
+        return text
+
+
+ID = Shape(
+    r"[A-Za-z0-9][A-Za-z0-9._:-]{0,127}",
+    "1 to 128 letters, digits or . _ : -, starting with a letter or digit",
+)
+SLASHED_ID = Shape(
+    r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,127}",
+    "1 to 128 letters, digits or . _ : / -, starting with a letter or digit",
+)
+PACKAGE_NAME = Shape(
+    r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?",
+    "1 to 63 lower-case letters, digits or inner hyphens",
+)
+PROMPT_ID = Shape(
+    r"[a-z][a-z0-9-]{0,62}",
+    "1 to 63 lower-case letters, digits or hyphens, starting with a letter",
+)
+PARAMETER_NAME = Shape(
+    r"[A-Za-z][A-Za-z0-9_.-]{0,63}",
+    "1 to 64 letters, digits or . _ -, starting with a letter",
+)
+IDENTITY_NAME = Shape(
+    r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}",
+    "1 to 255 characters, with no control character",
+)
+EVENT_ID = Shape(
+    r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}",
+    "a lower-case UUIDv4",
+)

@@ -1,0 +1,93 @@
+"""Files of numbered 256-bit keys. The active key is used for new work; the others still read."""
+
+import hmac
+import os
+from enum import Enum
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+
+from qinglong.core.documents import Document, read_document
+from qinglong.core.files import ParsedFiles, file_errors, write_private_file
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.root import paths
+
+KEY_BYTES = 32
+
+Key = Annotated[bytes, msgspec.Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+
+
+class Keyring(Document, tag_field="schema", tag="qinglong/keyring@v1"):
+    installation_id: str
+    active: int
+    keys: dict[str, Key]
+
+    def __post_init__(self) -> None:
+        if str(self.active) not in self.keys:
+            raise ValueError("its active key is missing")
+
+    def __repr__(self) -> str:
+        return f"Keyring(active={self.active})"
+
+    def key(self, number: int) -> bytes:
+        try:
+            return self.keys[str(number)]
+        except KeyError:
+            raise Refusal(
+                Reason.UNAVAILABLE,
+                "A stored record needs a key that this root does not hold.",
+                hint="Bring this copy of the root up to date.",
+            ) from None
+
+    def mac(self, message: bytes, number: int) -> str:
+        return hmac.digest(self.key(number), message, "sha256").hex()
+
+
+class KeyringFile(Enum):
+    PEPPERS = "The token pepper file"
+    AUDIT = "The audit key file"
+    DIGESTS = "The digest key file"
+    SECRETS = "The secret keyring"
+    OUTPUTS = "The output keyring"
+
+    @property
+    def path(self) -> Path:
+        match self:
+            case KeyringFile.SECRETS:
+                return paths().secret_keyring
+            case KeyringFile.OUTPUTS:
+                return paths().output_keyring
+            case KeyringFile.PEPPERS:
+                return paths().peppers / "token-peppers.json"
+            case KeyringFile.AUDIT:
+                return paths().peppers / "audit-keys.json"
+            case KeyringFile.DIGESTS:
+                return paths().peppers / "digest-keys.json"
+
+    def read(self) -> Keyring:
+        path = self.path
+        with file_errors(path, what=self.value, hint="ql3 doctor"):
+            return _keyrings.read(path)
+
+    def write(self, keyring: Keyring) -> None:
+        write_private_file(self.path, msgspec.json.encode(keyring) + b"\n")
+
+    def create(self, installation_id: str) -> None:
+        keys = {"1": os.urandom(KEY_BYTES)}
+        self.write(Keyring(installation_id=installation_id, active=1, keys=keys))
+
+
+def _parse(path: Path, status: os.stat_result) -> Keyring:
+    # Group-readable is allowed: that is how replicas mount a shared root.
+    if status.st_mode & 0o027:
+        message = "A key file is open to other users."
+        raise Refusal(Reason.UNAVAILABLE, message, hint="Run chmod 600 on it.", path=path)
+    try:
+        return read_document(path.read_bytes(), Keyring, "A key file")
+    except Refusal as damage:
+        hint = "Put it back from a backup."
+        raise Refusal(Reason.UNAVAILABLE, damage.message, hint=hint, path=path) from None
+
+
+_keyrings = ParsedFiles(_parse)

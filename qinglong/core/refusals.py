@@ -1,0 +1,99 @@
+"""The one error type that every door shows."""
+
+from enum import StrEnum
+from pathlib import Path
+
+
+class Reason(StrEnum):
+    """Why a request was refused. Programs match on these, so a value never changes."""
+
+    http_status: int
+
+    def __new__(cls, value: str, http_status: int = 0) -> "Reason":
+        member = str.__new__(cls, value)
+        member._value_ = value
+        member.http_status = http_status
+        return member
+
+    INVALID_REQUEST = "invalid_request", 400
+    MISSING_PARAMETER = "missing_parameter", 400
+    UNKNOWN_PARAMETER = "unknown_parameter", 400
+    INVALID_PARAMETER = "invalid_parameter", 400
+    AUTHENTICATION_REQUIRED = "authentication_required", 401
+    FORBIDDEN = "forbidden", 403
+    PACKAGE_NOT_FOUND = "package_not_found", 404
+    PROMPT_NOT_FOUND = "prompt_not_found", 404
+    EXECUTION_NOT_FOUND = "execution_not_found", 404
+    OUTPUT_NOT_FOUND = "output_not_found", 404
+    PACKAGE_WITHDRAWN = "package_withdrawn", 409
+    REQUEST_CONFLICT = "request_conflict", 409
+    IN_PROGRESS = "in_progress", 409
+    POLICY_REJECTED = "policy_rejected", 422
+    INPUT_TOO_LARGE = "input_too_large", 422
+    BUDGET_EXHAUSTED = "budget_exhausted", 429
+    CAPACITY_EXCEEDED = "capacity_exceeded", 429
+    PROVIDER_RATE_LIMITED = "provider_rate_limited", 429
+    PROVIDER_REJECTED = "provider_rejected", 502
+    PROVIDER_BAD_REPLY = "provider_bad_reply", 502
+    OUTPUT_INVALID = "output_invalid", 502
+    OUTCOME_UNKNOWN = "outcome_unknown", 502
+    PROVIDER_UNREACHABLE = "provider_unreachable", 503
+    PROVIDER_NOT_CONFIGURED = "provider_not_configured", 503
+    AI_INACTIVE = "ai_inactive", 503
+    UNAVAILABLE = "unavailable", 503
+    DEADLINE_EXCEEDED = "deadline_exceeded", 504
+
+
+class Spent(StrEnum):
+    """Whether the provider may have billed for an attempt. Only NO frees its request id."""
+
+    YES = "yes"
+    NO = "no"
+    MAYBE = "maybe"
+
+
+TEMPORARY_REASONS = frozenset(
+    {
+        Reason.IN_PROGRESS,
+        Reason.CAPACITY_EXCEEDED,
+        Reason.PROVIDER_RATE_LIMITED,
+        Reason.PROVIDER_UNREACHABLE,
+    }
+)
+
+
+class Refusal(Exception):
+    """An expected failure.
+
+    The message and hint never hold a parameter value, template text, provider text, key, token
+    or server path. A file to blame goes in `path`, which only a command run by flags shows.
+    `code` overrides the QingLong code that an HTTP route would derive from the reason.
+    """
+
+    def __init__(
+        self,
+        reason: Reason,
+        message: str,
+        *,
+        hint: str | None = None,
+        spent: Spent | None = None,
+        retry_after_seconds: int | None = None,
+        path: Path | None = None,
+        code: str | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.reason = reason
+        self.message = message
+        self.hint = hint
+        self.spent = spent
+        self.retry_after_seconds = retry_after_seconds
+        self.path = path
+        self.code = code
+
+    def document(self, code: str) -> dict[str, str | None]:
+        fields = {"code": code, "reason": self.reason, "message": self.message, "hint": self.hint}
+        return fields if self.spent is None else {**fields, "spent": self.spent}
+
+
+def invalid(message: str, *, hint: str | None = None) -> Refusal:
+    return Refusal(Reason.INVALID_REQUEST, message, hint=hint)

@@ -1,0 +1,82 @@
+"""What a command prints, for people and for scripts, and the status it exits with."""
+
+import re
+import sys
+from enum import IntEnum
+from typing import TextIO
+
+import msgspec
+
+from qinglong.core.refusals import TEMPORARY_REASONS, Reason, Refusal
+from qinglong.core.terminal import printable
+
+
+class Exit(IntEnum):
+    DONE = 0
+    REFUSED = 1
+    USAGE = 2
+    ALREADY_DONE = 3
+    CUT_SHORT = 4
+    COMMAND_FILE_USAGE = 64
+    TRY_LATER = 75
+
+
+class Report(msgspec.Struct, frozen=True):
+    """A command's result: `document` for --json, `text` otherwise."""
+
+    document: object
+    text: str = ""
+    exit: Exit = Exit.DONE
+
+
+_CONFIGURATION = ("COMMAND_CONFIGURATION_INVALID", "CommandConfigurationError")
+_NOT_FOUND = ("NOT_FOUND", "NotFoundError")
+_UNAVAILABLE = ("UNAVAILABLE", "UnavailableError")
+_QINGLONG_ERRORS = {
+    Reason.INVALID_REQUEST: _CONFIGURATION,
+    Reason.MISSING_PARAMETER: _CONFIGURATION,
+    Reason.UNKNOWN_PARAMETER: _CONFIGURATION,
+    Reason.INVALID_PARAMETER: _CONFIGURATION,
+    Reason.REQUEST_CONFLICT: _CONFIGURATION,
+    Reason.AUTHENTICATION_REQUIRED: ("AUTHENTICATION_REQUIRED", "AuthenticationError"),
+    Reason.FORBIDDEN: ("FORBIDDEN", "AuthorizationError"),
+    Reason.PACKAGE_NOT_FOUND: _NOT_FOUND,
+    Reason.PACKAGE_WITHDRAWN: _NOT_FOUND,
+    Reason.PROMPT_NOT_FOUND: _NOT_FOUND,
+    Reason.EXECUTION_NOT_FOUND: _NOT_FOUND,
+    Reason.OUTPUT_NOT_FOUND: _NOT_FOUND,
+}
+
+
+def print_report(report: Report, *, as_json: bool) -> Exit:
+    if as_json:
+        print_json(report.document, sys.stdout)
+    elif report.text:
+        print(printable(report.text))
+    return report.exit
+
+
+def print_refusal(refusal: Refusal, *, as_json: bool) -> Exit:
+    if as_json:
+        suffix, name = _QINGLONG_ERRORS.get(refusal.reason, _UNAVAILABLE)
+        code = f"LOCAL_PLUGIN_PACKAGE_PROMPT_{suffix}"
+        names = {"code": code, "name": f"LocalPluginPackagePrompt{name}"}
+        print_json(names | refusal.document(code), sys.stderr)
+    else:
+        tell(f"{refusal.message} ({refusal.reason})")
+        if refusal.path:
+            tell(f"Path: {refusal.path}")
+        if refusal.hint:
+            tell(f"Hint: {refusal.hint}")
+    return Exit.TRY_LATER if refusal.reason in TEMPORARY_REASONS else Exit.REFUSED
+
+
+def print_json(document: object, stream: TextIO) -> None:
+    line = msgspec.json.encode(document).decode()
+    # JSON lets these stand unescaped, but a terminal would obey them.
+    print(re.sub(r"[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", line), file=stream)
+
+
+def tell(text: str) -> None:
+    """Say something to the person, keeping stdout for the result."""
+    print(printable(text), file=sys.stderr)

@@ -1,0 +1,1 @@
+"""Two settings modules: a lean one for commands, and the server's."""

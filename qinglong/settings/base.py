@@ -1,0 +1,74 @@
+"""The settings that follow from an installation's paths and database, with no environment."""
+
+from pathlib import Path
+from typing import Any
+from urllib.parse import quote
+
+from qinglong.core.refusals import invalid
+
+APPS = [
+    "apps.audit",
+    "apps.access",
+    "apps.secrets",
+    "apps.packages",
+    "apps.gateway",
+    "apps.prompts",
+    "apps.console",
+]
+
+AUTH_USER_MODEL = "access.Identity"
+DEFAULT_AUTO_FIELD = "django.db.models.BigAutoField"
+INSTALLED_APPS = APPS
+LOGGING_CONFIG: str | None = None
+TIME_ZONE = "UTC"
+USE_I18N = False
+
+QL3_COMMAND_FILE: Any = None
+QL3_PROJECT = "default"
+QL3_SERVING = False
+
+
+def sqlite_database(path: Path, *, busy_timeout_ms: int) -> dict[str, Any]:
+    return {
+        "ENGINE": "django.db.backends.sqlite3",
+        # mode=rw: a mistyped root is an error, not a new empty database.
+        "NAME": f"file:{quote(bytes(path))}?mode=rw",
+        "OPTIONS": {
+            "timeout": busy_timeout_ms / 1000,
+            "transaction_mode": "IMMEDIATE",
+            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL; "
+            "PRAGMA secure_delete=ON",
+        },
+    }
+
+
+def postgresql_database(url: str) -> dict[str, Any]:
+    try:
+        import psycopg
+    except ModuleNotFoundError:
+        hint = 'In the checkout: pip install ".[server]"'
+        raise invalid("PostgreSQL needs the server extra.", hint=hint) from None
+    try:
+        # libpq's own parser, since it knows URLs with several hosts.
+        given = psycopg.conninfo.conninfo_to_dict(url)
+        name = given.pop("dbname")
+    except (psycopg.ProgrammingError, KeyError):
+        hint = "Write it as postgresql://USER:PASSWORD@HOST/DATABASE"
+        raise invalid("QL3_DATABASE_URL does not name a PostgreSQL database.", hint=hint) from None
+    session = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s -c TimeZone=UTC"
+    return {
+        "ENGINE": "django.db.backends.postgresql",
+        "NAME": name,
+        "OPTIONS": {
+            "connect_timeout": 2,
+            "tcp_user_timeout": 10_000,
+            "keepalives_idle": 5,
+            "keepalives_interval": 2,
+            "target_session_attrs": "read-write",
+            "application_name": "qinglong",
+            **given,
+            "options": f"{session} {given.get('options', '')}",
+            # Otherwise a failed INSERT would put its values in the server's log.
+            "server_side_binding": True,
+        },
+    }

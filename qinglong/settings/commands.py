@@ -1,0 +1,21 @@
+"""Settings for commands: no web framework, and nothing that slows start-up."""
+
+from pathlib import Path
+
+from qinglong.core.root import Paths
+from qinglong.settings.base import *  # noqa: F403
+from qinglong.settings.base import postgresql_database, sqlite_database
+from qinglong.settings.environment import ROOT, env
+
+QL3_PATHS = Paths.under(
+    ROOT,
+    manifest=Path(env.str("QL3_CLUSTER_AI_PROVIDER_AUTHORITY_FILE", Paths.under(ROOT).manifest)),
+)
+QL3_PROJECT = env.str("QL3_PROJECT", "default")
+QL3_DATABASE_URL: str = env.str("QL3_DATABASE_URL", "")
+
+DATABASES = {
+    "default": postgresql_database(QL3_DATABASE_URL)
+    if QL3_DATABASE_URL
+    else sqlite_database(QL3_PATHS.database, busy_timeout_ms=15_000)
+}

@@ -1,0 +1,29 @@
+"""Settings as the operator gives them: the environment first, then `.env` in the root."""
+
+import os
+from pathlib import Path
+
+import environ
+
+from qinglong.core.files import file_errors
+from qinglong.core.refusals import invalid
+from qinglong.core.root import Paths
+
+
+class Environment(environ.Env):  # type: ignore[misc]
+    # A copy, so that what .env holds is not handed on to child processes.
+    ENVIRON = {name: value for name, value in os.environ.items() if value}
+
+
+env = Environment()
+
+ROOT = Path(env.str("QL3_ROOT", "~/.local/share/qinglong")).expanduser().absolute()
+
+_env_file = Paths.under(ROOT).env_file
+with file_errors(_env_file, what="The root's .env"):
+    if _env_file.exists():
+        try:
+            with _env_file.open(encoding="utf-8-sig") as lines:
+                Environment.read_env(lines)
+        except UnicodeError:
+            raise invalid("The root's .env is not UTF-8 text.") from None
