@@ -1,0 +1,94 @@
+"""Granting and revoking roles."""
+
+from django.db.models import Exists, OuterRef, QuerySet
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.models import Identity, IdentityType, RoleBinding
+from apps.access.policy import Decision, Denial
+from apps.access.roles import Permission, Role
+from qinglong.core.clock import now_ms
+from qinglong.core.identifiers import IDENTITY_NAME
+from qinglong.core.refusals import invalid
+
+
+def grant_role(
+    *, caller: Caller, project_id: str, name: str, role: Role, identity_type: str | None = None
+) -> RoleBinding:
+    """Give an identity its role in the project, creating the identity if it is new."""
+    action = Action(caller, "role.grant", project_id, Permission.POLICY_MANAGE, target=name)
+    action.detail = f"role={role}"
+    with action.changing() as decision:
+        check_not_above(decision, role)
+        identity, _ = Identity.objects.get_or_create(
+            name=IDENTITY_NAME.check(name, "name"),
+            defaults={"type": identity_type or IdentityType.USER, "password": "!"},
+        )
+        if identity_type not in (None, identity.type):
+            raise invalid(f"{name} is of type {identity.type}.", hint="Choose another name.")
+        return _change_role(decision, project_id, identity, role)
+
+
+def revoke_role(*, caller: Caller, project_id: str, name: str) -> RoleBinding:
+    action = Action(caller, "role.revoke", project_id, Permission.POLICY_MANAGE, target=name)
+    with action.changing() as decision:
+        # Repeating a revocation writes again, so that its commit is confirmed again.
+        return _change_role(decision, project_id, find_binding(project_id, name).identity, None)
+
+
+def list_members(*, caller: Caller, project_id: str) -> list[RoleBinding]:
+    with Action(caller, "role.list", project_id, Permission.AUDIT_READ).reading():
+        members = latest_bindings().filter(project_id=project_id, role__isnull=False)
+        return list(members.select_related("identity").order_by("identity__name"))
+
+
+def latest_bindings() -> QuerySet[RoleBinding]:
+    newer = RoleBinding.objects.filter(
+        project=OuterRef("project"), identity=OuterRef("identity"), version__gt=OuterRef("version")
+    )
+    return RoleBinding.objects.filter(~Exists(newer))
+
+
+def find_binding(project_id: str, name: str) -> RoleBinding:
+    """The latest binding, revoked or not, of somebody who has had a role in the project."""
+    IDENTITY_NAME.check(name, "name")
+    binding = latest_bindings().filter(project_id=project_id, identity__name=name).first()
+    if binding is None:
+        raise invalid(f"{name} has no role in project {project_id}.", hint="ql3 access list")
+    return binding
+
+
+def check_not_above(decision: Decision, role: str | None) -> None:
+    if role is not None and not decision.role.covers(Role(role)):
+        raise Denial("role_above_own", f"The role {role} is above your own, {decision.role}.")
+
+
+def append_binding(
+    project_id: str, identity_id: int, role: Role | None, *, changed_by_id: int
+) -> RoleBinding:
+    earlier = RoleBinding.objects.filter(project_id=project_id, identity_id=identity_id)
+    return RoleBinding.objects.create(
+        project_id=project_id,
+        identity_id=identity_id,
+        version=earlier.count() + 1,
+        role=role,
+        changed_by_id=changed_by_id,
+        created_at_ms=now_ms(),
+    )
+
+
+def _change_role(
+    decision: Decision, project_id: str, identity: Identity, role: Role | None
+) -> RoleBinding:
+    members = latest_bindings().filter(project_id=project_id)
+    current = members.filter(identity=identity).values_list("role", flat=True).first()
+    check_not_above(decision, current)
+    other_owners = members.filter(role=Role.OWNER, identity__is_active=True).exclude(
+        identity=identity
+    )
+    if current == Role.OWNER and role is not Role.OWNER and not other_owners.exists():
+        raise invalid(
+            f"{identity.name} is the last owner of project {project_id}.",
+            hint="First: ql3 access grant NAME owner",
+        )
+    return append_binding(project_id, identity.id, role, changed_by_id=decision.subject.id)

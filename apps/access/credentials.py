@@ -1,0 +1,127 @@
+"""Issuing, listing and revoking tokens."""
+
+import shlex
+
+from django.db.models import Q, QuerySet
+
+from apps.access.bindings import check_not_above, find_binding, latest_bindings
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.models import Credential
+from apps.access.policy import Decision
+from apps.access.roles import Permission, Role
+from apps.access.tokens import Token
+from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.identifiers import ID
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import invalid
+
+MAX_LIFETIME_DAYS = 3650
+
+
+def issue_token(
+    *, caller: Caller, project_id: str, name: str, lifetime_ms: int
+) -> tuple[Credential, Token]:
+    action = Action(caller, "credential.issue", project_id, Permission.POLICY_MANAGE, target=name)
+    with action.changing() as decision:
+        if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
+            raise invalid(f"A token lives for more than 0s and at most {MAX_LIFETIME_DAYS}d.")
+        binding = find_binding(project_id, name)
+        if binding.role is None:
+            hint = f"ql3 access grant {shlex.quote(name)} ROLE"
+            raise invalid(f"The role of {name} has been revoked.", hint=hint)
+        check_not_above(decision, binding.role)
+        token = Token.generate()
+        action.detail = f"credential={token.credential_id}"
+        credential = store_credential(
+            token,
+            identity_id=binding.identity_id,
+            issuer_id=decision.subject.id,
+            ceiling=decision.role,
+            project_id=project_id,
+            expires_at_ms=now_ms() + lifetime_ms,
+        )
+    return credential, token
+
+
+def store_credential(
+    token: Token,
+    *,
+    identity_id: int,
+    issuer_id: int,
+    ceiling: Role,
+    project_id: str | None,
+    expires_at_ms: int | None,
+) -> Credential:
+    peppers = KeyringFile.PEPPERS.read()
+    return Credential.objects.create(
+        id=token.credential_id,
+        identity_id=identity_id,
+        project_id=project_id,
+        expires_at_ms=expires_at_ms,
+        pepper_id=peppers.active,
+        digest=token.digest(peppers, peppers.active),
+        issuer_id=issuer_id,
+        ceiling=ceiling,
+        created_at_ms=now_ms(),
+    )
+
+
+def list_credentials(*, caller: Caller, project_id: str) -> list[Credential]:
+    action = Action(caller, "credential.list", project_id, Permission.AUDIT_READ)
+    with action.reading() as decision:
+        credentials = _within_reach(decision, project_id)
+        return list(
+            credentials.select_related("identity", "issuer", "pepper").order_by("created_at_ms")
+        )
+
+
+def revoke_token(*, caller: Caller, project_id: str, credential_id: str) -> list[str]:
+    if Token.parse(credential_id):
+        raise invalid("That is a whole token, not its id.", hint="ql3 access revoke-token --stdin")
+    action = _revocation(caller, project_id, ID.check(credential_id, "token id"))
+    with action.changing() as decision:
+        credentials = _within_reach(decision, project_id).filter(id=credential_id)
+        if not credentials.exists():
+            message = f"Project {project_id} has no token {credential_id}."
+            raise invalid(message, hint="ql3 access tokens")
+        if credentials.filter(project=None).exists():
+            message = "That is the root's own credential, which is replaced, not revoked."
+            raise invalid(message, hint="ql3 access recover")
+        return _revoke(decision, project_id, credentials)
+
+
+def revoke_tokens_of(*, caller: Caller, project_id: str, name: str) -> list[str]:
+    with _revocation(caller, project_id, name).changing() as decision:
+        identity_id = find_binding(project_id, name).identity_id
+        credentials = Credential.objects.filter(project_id=project_id, identity_id=identity_id)
+        return _revoke(decision, project_id, credentials)
+
+
+def credential_state(credential: Credential) -> str:
+    if credential.revoked_at_ms is not None or credential.pepper.retired:
+        return "revoked"
+    if credential.expires_at_ms is not None and credential.expires_at_ms <= now_ms():
+        return "expired"
+    return "active"
+
+
+def _revocation(caller: Caller, project_id: str, target: str) -> Action:
+    return Action(caller, "credential.revoke", project_id, Permission.POLICY_MANAGE, target=target)
+
+
+def _within_reach(decision: Decision, project_id: str) -> QuerySet[Credential]:
+    reach = Q(project_id=project_id)
+    if decision.subject.installation_owner:
+        reach |= Q(project=None)
+    return Credential.objects.filter(reach)
+
+
+def _revoke(decision: Decision, project_id: str, credentials: QuerySet[Credential]) -> list[str]:
+    holders = latest_bindings().filter(
+        project_id=project_id, identity__in=credentials.values("identity")
+    )
+    for binding in holders:
+        check_not_above(decision, binding.role)
+    credentials.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
+    return sorted(credentials.values_list("id", flat=True))

@@ -1,0 +1,152 @@
+"""The one way in: every service authenticates, decides and audits through an Action."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from apps.access import policy
+from apps.access.callers import Caller, Door
+from apps.access.policy import Decision, Denial, Subject
+from apps.access.roles import Permission
+from apps.access.standing import Standing, read_standing
+from apps.audit.models import Outcome, SecurityAudit
+from apps.audit.recording import record
+from qinglong.core.database import (
+    Lock,
+    StorageFault,
+    durable_transaction,
+    lock_authority,
+    storage_errors,
+)
+from qinglong.core.identifiers import ID
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.terminal import printable
+
+
+class Action:
+    """One thing that a caller asks to do. It leaves one audit row, allowed or not.
+
+    It takes all of `needs`, or the one permission `or_else`. With no project it concerns the
+    installation. A service may refine `request_id`, `target` and `detail` until the row is written.
+    """
+
+    decision: Decision
+
+    def __init__(
+        self,
+        caller: Caller,
+        operation: str,
+        project_id: str | None,
+        *needs: Permission,
+        or_else: Permission | None = None,
+        target: str | None = None,
+        local_users_only: bool = False,
+    ) -> None:
+        self.caller = caller
+        self.operation = operation
+        self.project_id = None if project_id is None else ID.check(project_id, "project id")
+        self.needs = needs
+        self.or_else = or_else
+        self.request_id = caller.request_id
+        self.target = target
+        self.detail: str | None = None
+        self._needs_strong_user = local_users_only and caller.door is Door.COMMAND
+        self._standing: Standing | None = None
+        self._subject: Subject | None = None
+
+    @contextmanager
+    def reading(self) -> Iterator[Decision]:
+        """Decide, run the block, and commit the audit row before anything read is returned."""
+        with self.auditing_refusals():
+            yield self.decide()
+            with durable_transaction():
+                self.record_allowed()
+
+    @contextmanager
+    def changing(self) -> Iterator[Decision]:
+        """Run a change of authority, alone, in one transaction with its audit row."""
+        with self.auditing_refusals():
+            self.decide()  # So that a stranger never makes others wait for the lock.
+            with durable_transaction():
+                lock_authority(self.project_id, Lock.EXCLUSIVE)
+                yield self.decide()
+                self.record_allowed()
+
+    def authorize(self) -> Decision:
+        """Decide and commit the audit row, ahead of a long read or a change to a file."""
+        with self.reading() as decision:
+            return decision
+
+    @contextmanager
+    def auditing_refusals(self) -> Iterator[None]:
+        """Leave one failure row for a refusal. Call with no transaction open."""
+        try:
+            with storage_errors():
+                yield
+        except StorageFault:
+            raise
+        except Refusal as refusal:
+            with durable_transaction():
+                self._record_refusal(refusal)
+            raise
+
+    def decide(self) -> Decision:
+        """Read the caller's authority afresh and apply the policy. Writes nothing."""
+        self._subject = None
+        self._standing = standing = read_standing(self.caller, self.project_id)
+        subject = policy.authenticate(self.caller, standing)
+        if self._needs_strong_user:
+            policy.require_strong_user(self.caller, subject)
+        self._subject = subject
+        try:
+            self.decision = policy.decide(subject, standing, self.project_id, self.needs)
+        except Denial:
+            if self.or_else is None:
+                raise
+            self.decision = policy.decide(subject, standing, self.project_id, [self.or_else])
+        return self.decision
+
+    def record_allowed(self, *further_reasons: str) -> SecurityAudit:
+        reasons = ",".join([self.decision.reason, *further_reasons])
+        return self._record(Outcome.ALLOWED, reasons, self.caller.event_id)
+
+    def _record_refusal(self, refusal: Refusal) -> None:
+        if isinstance(refusal, Denial):
+            outcome, cause = refusal.outcome, refusal.cause
+        elif self._subject is None:
+            outcome, cause = Outcome.AUTHENTICATION_UNAVAILABLE, refusal.reason
+        elif refusal.reason is Reason.UNAVAILABLE:
+            outcome, cause = Outcome.AUTHORIZATION_UNAVAILABLE, refusal.reason
+        else:
+            outcome, cause = Outcome.DENIED, refusal.reason
+        self._record(outcome, cause, self.caller.failure_event_id)
+
+    def _record(self, outcome: Outcome, reasons: str, caller_event_id: str | None) -> SecurityAudit:
+        caller, standing, subject = self.caller, self._standing, self._subject
+        row = SecurityAudit(
+            request_id=self.request_id,
+            operation_id=self.operation,
+            outcome=outcome,
+            reasons=reasons,
+            target=_column_text(self.target),
+            detail=_column_text(self.detail),
+            source_address=caller.source_address,
+            caller_event_id=caller_event_id,
+        )
+        # A project that does not exist is left out, or whoever later took its id would see this.
+        if standing and standing.project_version is not None:
+            row.project_id = self.project_id
+            if subject:
+                row.project_version = standing.project_version
+                row.binding_version = standing.binding_version
+        if standing and standing.digest and caller.token:
+            row.credential_id = caller.token.credential_id
+        if subject:
+            row.subject_type, row.subject_id = subject.type, subject.name
+            row.authentication_id = f"{caller.door}:{row.credential_id or subject.id}"
+        record(row)
+        return row
+
+
+def _column_text(text: str | None) -> str | None:
+    """A target is recorded even when it is refused as malformed, so it is made safe to store."""
+    return text and printable(text[:255])[:255]

@@ -1,0 +1,78 @@
+"""The stored authority: projects, identities, their roles and their credentials."""
+
+from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
+from django.db import models
+
+from qinglong.core.triggers import AppendOnly
+
+
+class Installation(models.Model):
+    """The only row: the id that the root must match, and the AI feature head."""
+
+    id = models.CharField(primary_key=True, max_length=32)
+    ai_active = models.BooleanField()
+    ai_version = models.IntegerField(default=1)
+
+
+class Project(models.Model):
+    id = models.CharField(primary_key=True, max_length=128)
+    version = models.IntegerField(default=1)
+    archived = models.BooleanField(default=False)
+
+
+class IdentityType(models.TextChoices):
+    USER = "user"
+    API_APP = "api_app"
+    MCP_CLIENT = "mcp_client"
+    AGENT = "agent"
+
+
+class Identity(AbstractBaseUser):
+    name = models.CharField(max_length=255, unique=True)
+    type = models.CharField(max_length=16, choices=IdentityType, default=IdentityType.USER)
+    is_active = models.BooleanField(default=True)
+    installation_owner = models.BooleanField(default=False)
+
+    objects = BaseUserManager()
+
+    USERNAME_FIELD = "name"
+
+
+class RoleBinding(AppendOnly):
+    """One version of an identity's role in a project. The latest counts; no role means revoked."""
+
+    project = models.ForeignKey(Project, models.PROTECT, db_index=False)
+    identity = models.ForeignKey(Identity, models.PROTECT, related_name="bindings")
+    version = models.IntegerField()
+    role = models.CharField(max_length=16, null=True)
+    changed_by = models.ForeignKey(Identity, models.PROTECT, related_name="+", db_index=False)
+    created_at_ms = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "identity", "version"], name="binding_version_once"
+            )
+        ]
+
+
+class Pepper(models.Model):
+    """The state of a pepper. Its bytes are in the root."""
+
+    number = models.IntegerField(primary_key=True)
+    retired = models.BooleanField(default=False)
+
+
+class Credential(models.Model):
+    id = models.CharField(primary_key=True, max_length=64)
+    identity = models.ForeignKey(Identity, models.PROTECT, related_name="credentials")
+    # Null only for the root's own credential, which spans projects and never expires.
+    project = models.ForeignKey(Project, models.PROTECT, null=True)
+    expires_at_ms = models.BigIntegerField(null=True)
+    pepper = models.ForeignKey(Pepper, models.PROTECT)
+    digest = models.CharField(max_length=64)
+    issuer = models.ForeignKey(Identity, models.PROTECT, related_name="+", db_index=False)
+    # The issuer has seen the token, so it never outranks them, even if its holder is promoted.
+    ceiling = models.CharField(max_length=16)
+    created_at_ms = models.BigIntegerField()
+    revoked_at_ms = models.BigIntegerField(null=True)

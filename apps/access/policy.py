@@ -1,0 +1,174 @@
+"""The rules: whether a caller is who it says, and whether its role allows what it asks."""
+
+import hmac
+from collections.abc import Collection
+
+import msgspec
+
+from apps.access.callers import Caller, Door
+from apps.access.models import IdentityType
+from apps.access.roles import ALLOWED_TO_AGENTS, ALLOWED_WHEN_ARCHIVED, Permission, Role
+from apps.access.standing import Standing
+from apps.audit.models import Outcome
+from qinglong.core.clock import now_ms
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal
+
+
+class Denial(Refusal):
+    """A refusal of access. Its audit row gives the exact cause, which the caller may not learn."""
+
+    def __init__(
+        self,
+        cause: str,
+        message: str,
+        *,
+        outcome: Outcome = Outcome.DENIED,
+        hint: str | None = None,
+    ) -> None:
+        rejected = outcome is Outcome.AUTHENTICATION_REJECTED
+        super().__init__(
+            Reason.AUTHENTICATION_REQUIRED if rejected else Reason.FORBIDDEN,
+            message,
+            hint=hint,
+            code="approval_required" if outcome is Outcome.APPROVAL_REQUIRED else None,
+        )
+        self.cause = cause
+        self.outcome = outcome
+
+
+class Subject(msgspec.Struct, frozen=True):
+    id: int
+    name: str
+    type: str
+    # True only on a credential that spans projects, or in the admin.
+    installation_owner: bool
+
+
+class Decision(msgspec.Struct, frozen=True):
+    subject: Subject
+    role: Role
+    reason: str
+    fence: tuple[int | None, int | None]
+    ai_active: bool
+
+
+def authenticate(caller: Caller, standing: Standing) -> Subject:
+    if caller.door is not Door.ADMIN:
+        _check_token(caller, standing)
+    if standing.identity_id is None or not standing.identity_active:
+        raise _rejected("identity_disabled", "This identity is disabled.")
+    return Subject(
+        standing.identity_id,
+        str(standing.identity_name),
+        str(standing.identity_type),
+        bool(standing.installation_owner) and standing.credential_project_id is None,
+    )
+
+
+def require_strong_user(caller: Caller, subject: Subject) -> None:
+    """QingLong's rule for running prompts from the command line."""
+    if subject.type != IdentityType.USER:
+        raise _rejected(
+            "strong_authentication_required",
+            f"This command is for users, and the credential is of type {subject.type}.",
+            hint="Use a user's credential, or call the REST API with this token.",
+        )
+    if not caller.credential_in_root:
+        raise _rejected(
+            "strong_authentication_required",
+            "The credential file must lie inside the root.",
+            hint="Move it there. `ql3 init` prints the root.",
+        )
+
+
+def decide(
+    subject: Subject, standing: Standing, project_id: str | None, needs: Collection[Permission]
+) -> Decision:
+    fence = (standing.project_version, standing.binding_version)
+    as_installation_owner = Decision(
+        subject, Role.OWNER, "installation_owner", fence, standing.ai_active
+    )
+    if Permission.INSTALLATION_MANAGE in needs and not subject.installation_owner:
+        raise Denial(
+            "installation_owner_required",
+            "This needs an installation owner.",
+            hint="Use the root's own credential.json.",
+        )
+    if project_id is None:
+        if set(needs) != {Permission.INSTALLATION_MANAGE}:
+            raise ValueError("A role's permission needs a project.")
+        return as_installation_owner
+    if standing.project_version is None:
+        raise _no_access("project_not_found")
+    # An installation owner can always mend a project's roles, so that none is ever orphaned.
+    if subject.installation_owner and set(needs) <= _INSTALLATION_OWNERS_HOLD:
+        return as_installation_owner
+    role = _role_in_project(standing, project_id)
+    _check_permissions(subject, standing, role, frozenset(needs))
+    return Decision(subject, role, "role_grant", fence, standing.ai_active)
+
+
+_INSTALLATION_OWNERS_HOLD = {Permission.INSTALLATION_MANAGE, Permission.POLICY_MANAGE}
+
+
+def _check_token(caller: Caller, standing: Standing) -> None:
+    if caller.unreadable:
+        denial = _rejected("credential_file_invalid", caller.unreadable.message)
+        denial.hint, denial.path = caller.unreadable.hint, caller.unreadable.path
+        raise denial
+    unknown = "The request carries no valid token."
+    if caller.token is None or standing.digest is None or standing.pepper is None:
+        raise _rejected("credential_unknown", unknown)
+    if standing.pepper_retired:
+        raise _rejected("pepper_retired", unknown)
+    presented = caller.token.digest(KeyringFile.PEPPERS.read(), standing.pepper)
+    if not hmac.compare_digest(presented, standing.digest):
+        raise _rejected("credential_unknown", unknown)
+    if standing.revoked_at_ms is not None:
+        raise _rejected("credential_revoked", "This token has been revoked.")
+    if standing.expires_at_ms is not None and standing.expires_at_ms <= now_ms():
+        raise _rejected("credential_expired", "This token has expired.")
+    if standing.credential_project_id is None and caller.door is Door.HTTP:
+        raise _rejected("credential_local_only", "The root's own token works only in commands.")
+
+
+def _role_in_project(standing: Standing, project_id: str) -> Role:
+    if standing.credential_project_id not in (None, project_id):
+        raise _no_access("credential_of_other_project")
+    if standing.role is None:
+        raise _no_access("subject_unbound")
+    role, ceiling = Role(standing.role), Role(standing.ceiling or Role.OWNER)
+    return role if ceiling.covers(role) else ceiling
+
+
+def _check_permissions(
+    subject: Subject, standing: Standing, role: Role, needs: frozenset[Permission]
+) -> None:
+    if standing.project_archived and not needs <= ALLOWED_WHEN_ARCHIVED:
+        raise Denial("project_archived", "This project is archived, and can only be read.")
+    if missing := needs - role.permissions:
+        raise Denial(
+            "permission_missing",
+            f"The role {role} lacks {', '.join(sorted(missing))}.",
+            hint="An admin can change it: ql3 access grant NAME ROLE",
+        )
+    if subject.type == IdentityType.AGENT and not needs <= ALLOWED_TO_AGENTS:
+        raise Denial(
+            "agent_action_requires_approval",
+            "An agent may only read: anything more needs an approval, which nothing here gives.",
+            outcome=Outcome.APPROVAL_REQUIRED,
+        )
+
+
+def _rejected(cause: str, message: str, *, hint: str = "ql3 access issue-token NAME") -> Denial:
+    return Denial(cause, message, outcome=Outcome.AUTHENTICATION_REJECTED, hint=hint)
+
+
+def _no_access(cause: str) -> Denial:
+    # One text for every cause, so that nobody learns which projects exist.
+    return Denial(
+        cause,
+        "This credential has no access to that project.",
+        hint="Check the project's id, or ask one of its admins for a role.",
+    )

@@ -1,0 +1,55 @@
+"""Roles, and the permissions that each holds."""
+
+from enum import StrEnum
+
+
+class Permission(StrEnum):
+    PROJECT_READ = "project.read"
+    RUN_READ = "run.read"
+    ARTIFACT_READ = "artifact.read"
+    RUN_START = "run.start"
+    MODEL_INVOKE = "model.invoke"
+    SECRET_USE = "secret.use"
+    PACKAGE_MANAGE = "package.manage"
+    TEMPLATE_READ = "prompt.template.read"
+    SECRET_MANAGE = "secret.manage"
+    POLICY_MANAGE = "policy.manage"
+    AUDIT_READ = "audit.read"
+    PROJECT_MANAGE = "project.manage"
+    # No role holds this: it stands for being an installation owner.
+    INSTALLATION_MANAGE = "installation.manage"
+
+
+class Role(StrEnum):
+    VIEWER = "viewer"
+    OPERATOR = "operator"
+    PUBLISHER = "publisher"
+    AUDITOR = "auditor"
+    ADMIN = "admin"
+    OWNER = "owner"
+
+    @property
+    def permissions(self) -> frozenset[Permission]:
+        return _PERMISSIONS[self]
+
+    def covers(self, other: "Role") -> bool:
+        return other.permissions <= self.permissions
+
+
+_VIEWER = frozenset({Permission.PROJECT_READ, Permission.RUN_READ, Permission.ARTIFACT_READ})
+_OPERATOR = _VIEWER | {Permission.RUN_START, Permission.MODEL_INVOKE, Permission.SECRET_USE}
+_PUBLISHER = frozenset({Permission.PACKAGE_MANAGE, Permission.TEMPLATE_READ})
+_AUDITOR = frozenset({Permission.AUDIT_READ, Permission.RUN_READ})
+_ADMIN = _OPERATOR | _PUBLISHER | _AUDITOR | {Permission.SECRET_MANAGE, Permission.POLICY_MANAGE}
+
+_PERMISSIONS = {
+    Role.VIEWER: _VIEWER,
+    Role.OPERATOR: _OPERATOR,
+    Role.PUBLISHER: _PUBLISHER,
+    Role.AUDITOR: _AUDITOR,
+    Role.ADMIN: _ADMIN,
+    Role.OWNER: _ADMIN | {Permission.PROJECT_MANAGE},
+}
+
+ALLOWED_TO_AGENTS = _VIEWER
+ALLOWED_WHEN_ARCHIVED = _VIEWER | _AUDITOR

@@ -1,0 +1,78 @@
+"""Everything a decision rests on, read in one statement and never cached."""
+
+import msgspec
+from django.db import connection
+
+from apps.access.callers import Caller
+from qinglong.core.database import StorageFault
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Refusal
+
+# SQL, because every request asks this twice, and the ORM would need five queries for it.
+_STANDING = """
+    SELECT installation.id, installation.ai_active,
+           credential.digest, credential.pepper_id, pepper.retired, credential.project_id,
+           credential.ceiling, credential.expires_at_ms, credential.revoked_at_ms,
+           identity.id, identity.name, identity.type, identity.is_active,
+           identity.installation_owner,
+           project.version, project.archived, binding.version, binding.role
+    FROM access_installation installation
+    LEFT JOIN access_credential credential ON credential.id = %s
+    LEFT JOIN access_pepper pepper ON pepper.number = credential.pepper_id
+    LEFT JOIN access_identity identity ON identity.id = COALESCE(credential.identity_id, %s)
+    LEFT JOIN access_project project ON project.id = %s
+    LEFT JOIN access_rolebinding binding ON binding.id = (
+        SELECT latest.id FROM access_rolebinding latest
+        WHERE latest.project_id = project.id AND latest.identity_id = identity.id
+        ORDER BY latest.version DESC LIMIT 1
+    )
+"""
+
+
+class Standing(msgspec.Struct, frozen=True):
+    """A caller's rows, in the query's order. A field is None where its row does not exist."""
+
+    installation_id: str
+    ai_active: bool
+    digest: str | None
+    pepper: int | None
+    pepper_retired: bool | None
+    credential_project_id: str | None
+    ceiling: str | None
+    expires_at_ms: int | None
+    revoked_at_ms: int | None
+    identity_id: int | None
+    identity_name: str | None
+    identity_type: str | None
+    identity_active: bool | None
+    installation_owner: bool | None
+    project_version: int | None
+    project_archived: bool | None
+    binding_version: int | None
+    role: str | None
+
+
+def read_standing(caller: Caller, project_id: str | None) -> Standing:
+    credential_id = caller.token.credential_id if caller.token else None
+    with connection.cursor() as cursor:
+        cursor.execute(_STANDING, [credential_id, caller.identity_id, project_id])
+        row = cursor.fetchone()
+    if row is None:
+        raise StorageFault("The database has not been set up.", hint="ql3 init")
+    standing = Standing(*row)
+    check_same_installation(standing.installation_id)
+    return standing
+
+
+def check_same_installation(installation_id: str) -> None:
+    peppers = KeyringFile.PEPPERS
+    try:
+        if peppers.read().installation_id == installation_id:
+            return
+    except Refusal:
+        if peppers.path.exists():
+            raise
+    raise StorageFault(
+        "This root and this database belong to different installations.",
+        hint="Check QL3_ROOT and QL3_DATABASE_URL.",
+    )

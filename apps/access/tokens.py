@@ -1,0 +1,61 @@
+"""Tokens, and the private files that hold them."""
+
+import re
+import secrets
+from pathlib import Path
+
+import msgspec
+
+from qinglong.core.documents import Document, read_document
+from qinglong.core.files import read_private_file, write_private_file
+from qinglong.core.keyrings import Keyring
+from qinglong.core.refusals import Reason, Refusal
+
+_TOKEN = r"ql3c_([A-Za-z0-9][A-Za-z0-9._:-]{0,63})_[A-Za-z0-9_-]{43}"
+_FILE_KIND = "qinglong3-local-identity-credential-presentation"
+
+
+class Token(msgspec.Struct, frozen=True):
+    credential_id: str
+    text: str
+
+    def __repr__(self) -> str:
+        return f"Token({self.credential_id})"
+
+    @classmethod
+    def generate(cls) -> "Token":
+        credential_id = secrets.token_hex(8)
+        return cls(credential_id, f"ql3c_{credential_id}_{secrets.token_urlsafe(32)}")
+
+    @classmethod
+    def parse(cls, text: str) -> "Token | None":
+        match = re.fullmatch(_TOKEN, text)
+        return cls(match[1], text) if match else None
+
+    def digest(self, peppers: Keyring, number: int) -> str:
+        return peppers.mac(self.text.encode(), number)
+
+
+class _CredentialFile(Document):
+    schema_version: int
+    kind: str
+    token: str
+
+
+def read_credential_file(path: Path) -> Token:
+    what, reason = "The credential file", Reason.AUTHENTICATION_REQUIRED
+    content = read_private_file(path, what=what, max_bytes=1024, reason=reason)
+    try:
+        file = read_document(content, _CredentialFile, what)
+    except Refusal as damage:
+        raise Refusal(reason, damage.message, path=path) from None
+    token = Token.parse(file.token)
+    if token is None or (file.schema_version, file.kind) != (1, _FILE_KIND):
+        hint = "ql3 access issue-token NAME --out FILE"
+        raise Refusal(reason, f"{what} holds no QingLong token.", hint=hint, path=path)
+    return token
+
+
+def write_credential_file(path: Path, token: Token) -> None:
+    file = _CredentialFile(schema_version=1, kind=_FILE_KIND, token=token.text)
+    write_private_file(path, msgspec.json.encode(file) + b"\n")

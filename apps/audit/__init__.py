@@ -1,0 +1,1 @@
+"""The audit trail: append-only rows, each under a MAC."""

@@ -1,0 +1,61 @@
+import uuid
+
+from django.db import migrations, models
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = []
+
+    operations = [
+        migrations.CreateModel(
+            name="SecurityAudit",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("event_id", models.UUIDField(default=uuid.uuid4, unique=True)),
+                ("request_id", models.CharField(max_length=128)),
+                ("operation_id", models.CharField(max_length=64)),
+                ("project_id", models.CharField(max_length=128, null=True)),
+                ("subject_type", models.CharField(max_length=16, null=True)),
+                ("subject_id", models.CharField(max_length=255, null=True)),
+                ("authentication_id", models.CharField(max_length=128, null=True)),
+                (
+                    "outcome",
+                    models.CharField(
+                        choices=[
+                            ("allowed", "Allowed"),
+                            ("denied", "Denied"),
+                            ("approval_required", "Approval Required"),
+                            ("authorization_unavailable", "Authorization Unavailable"),
+                            ("authentication_rejected", "Authentication Rejected"),
+                            ("authentication_unavailable", "Authentication Unavailable"),
+                        ],
+                        max_length=32,
+                    ),
+                ),
+                ("reasons", models.CharField(help_text="Separated by commas.", max_length=520)),
+                ("project_version", models.IntegerField(null=True)),
+                ("binding_version", models.IntegerField(null=True)),
+                ("occurred_at_ms", models.BigIntegerField()),
+                ("target", models.CharField(max_length=255, null=True)),
+                ("detail", models.CharField(max_length=255, null=True)),
+                ("credential_id", models.CharField(max_length=64, null=True)),
+                ("source_address", models.CharField(max_length=64, null=True)),
+                ("caller_event_id", models.CharField(max_length=36, null=True)),
+                ("mac_key_id", models.IntegerField()),
+                ("mac", models.CharField(max_length=64)),
+            ],
+            options={
+                "indexes": [
+                    models.Index(fields=["project_id", "id"], name="audit_by_project"),
+                    models.Index(fields=["request_id"], name="audit_by_request"),
+                ],
+            },
+        ),
+    ]

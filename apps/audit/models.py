@@ -1,0 +1,70 @@
+"""The audit row."""
+
+import uuid
+from typing import Any
+
+from django.db import models
+
+from qinglong.core.triggers import AppendOnly
+
+
+class Outcome(models.TextChoices):
+    ALLOWED = "allowed"
+    DENIED = "denied"
+    APPROVAL_REQUIRED = "approval_required"
+    AUTHORIZATION_UNAVAILABLE = "authorization_unavailable"
+    AUTHENTICATION_REJECTED = "authentication_rejected"
+    AUTHENTICATION_UNAVAILABLE = "authentication_unavailable"
+
+
+class SecurityAudit(AppendOnly):
+    """One decision. It names things by value, so that it outlives them and reads on its own."""
+
+    event_id = models.UUIDField(unique=True, default=uuid.uuid4)
+    request_id = models.CharField(max_length=128)
+    operation_id = models.CharField(max_length=64)
+    project_id = models.CharField(max_length=128, null=True)
+    subject_type = models.CharField(max_length=16, null=True)
+    subject_id = models.CharField(max_length=255, null=True)
+    authentication_id = models.CharField(max_length=128, null=True)
+    outcome = models.CharField(max_length=32, choices=Outcome)
+    reasons = models.CharField(max_length=520, help_text="Separated by commas.")
+    project_version = models.IntegerField(null=True)
+    binding_version = models.IntegerField(null=True)
+    occurred_at_ms = models.BigIntegerField()
+    target = models.CharField(max_length=255, null=True)
+    detail = models.CharField(max_length=255, null=True)
+    credential_id = models.CharField(max_length=64, null=True)
+    source_address = models.CharField(max_length=64, null=True)
+    caller_event_id = models.CharField(max_length=36, null=True)
+    mac_key_id = models.IntegerField()
+    mac = models.CharField(max_length=64)
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["project_id", "id"], name="audit_by_project"),
+            models.Index(fields=["request_id"], name="audit_by_request"),
+        ]
+
+    def document(self) -> dict[str, Any]:
+        subject = {"type": self.subject_type, "id": self.subject_id}
+        fence = {"projectVersion": self.project_version, "bindingVersion": self.binding_version}
+        return {
+            "eventId": str(self.event_id),
+            "requestId": self.request_id,
+            "operationId": self.operation_id,
+            "projectId": self.project_id,
+            "subject": None if self.subject_id is None else subject,
+            "authenticationId": self.authentication_id,
+            "outcome": self.outcome,
+            "reasons": self.reasons.split(","),
+            "fence": None if self.project_version is None else fence,
+            "occurredAtMs": self.occurred_at_ms,
+            "target": self.target,
+            "detail": self.detail,
+            "credentialId": self.credential_id,
+            "sourceAddress": self.source_address,
+            "callerEventId": self.caller_event_id,
+            "macKeyId": self.mac_key_id,
+            "mac": self.mac,
+        }
