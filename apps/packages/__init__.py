@@ -1,0 +1,1 @@
+"""Package folders, their templates, and their publications."""

@@ -1,0 +1,125 @@
+"""Parameter values from a command line: -p, --file and a pipe."""
+
+import io
+import sys
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO, Any
+
+from apps.packages.content import Parameter
+from qinglong.core.documents import MAX_BODY_BYTES
+from qinglong.core.files import file_errors
+from qinglong.core.identifiers import PARAMETER_NAME
+from qinglong.core.refusals import Reason, Refusal
+
+STDIN = "-"
+
+
+def add_parameter_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "-p",
+        "--param",
+        action="append",
+        type=_assignment,
+        metavar="NAME=VALUE",
+        help="a value; other users of this host can see it in `ps`",
+    )
+    parser.add_argument(
+        "--file",
+        action="append",
+        type=_assignment,
+        metavar="NAME=PATH",
+        help="a value from a file, or with - from stdin",
+    )
+    parser.add_argument(
+        "--encoding",
+        type=_encoding,
+        default="utf-8",
+        metavar="E",
+        help="of files and stdin (default: utf-8)",
+    )
+
+
+class GivenValues:
+    """Called with a prompt's parameters, gives their values. Each source is read only once."""
+
+    def __init__(self, options: Namespace) -> None:
+        self._words: list[tuple[str, str]] = options.param or []
+        self._files: list[tuple[str, str]] = options.file or []
+        self._encoding: str = options.encoding
+        self._texts: dict[str, str] = {}
+
+    def __call__(self, declared: Sequence[Parameter]) -> dict[str, Any]:
+        self._check_each_given_once()
+        values, files = dict(self._words), dict(self._files)
+        required = [parameter.name for parameter in declared if parameter.required]
+        missing = [name for name in required if name not in values | files]
+        stdin_is_free = STDIN not in files.values() and sys.stdin and not sys.stdin.isatty()
+        # A mistyped name is reported as such, not taken as a reason to wait for stdin.
+        all_known = {*values, *files} <= {parameter.name for parameter in declared}
+        if len(missing) == 1 and stdin_is_free and all_known:
+            files[missing[0]] = STDIN
+        for name, source in files.items():
+            values[name] = self._read(name, source)
+            if name in required and not values[name].strip():
+                raise Refusal(
+                    Reason.MISSING_PARAMETER,
+                    f"Parameter {name} is required, and {_describe(source)} is empty.",
+                    hint=f"Pipe its value in, or pass -p {name}=VALUE or --file {name}=PATH.",
+                )
+        return values
+
+    def _check_each_given_once(self) -> None:
+        names = [name for name, _ in self._words + self._files]
+        for name in names:
+            if names.count(name) > 1:
+                raise Refusal(Reason.INVALID_PARAMETER, f"Parameter {name} is given twice.")
+
+    def _read(self, name: str, source: str) -> str:
+        if source not in self._texts:
+            path, what = Path(source), f"The file for parameter {name}"
+            with file_errors(path, what=what, reason=Reason.INVALID_PARAMETER):
+                if source == STDIN:
+                    self._texts[source] = self._decode(name, sys.stdin.buffer)
+                else:
+                    with path.open("rb") as file:
+                        self._texts[source] = self._decode(name, file)
+        return self._texts[source]
+
+    def _decode(self, name: str, stream: IO[bytes]) -> str:
+        content = stream.read(MAX_BODY_BYTES + 1)
+        if len(content) > MAX_BODY_BYTES:
+            message = f"The value of {name} is larger than {MAX_BODY_BYTES} bytes."
+            raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less, as with tail -n 200.")
+        hint = "Name its encoding, as in --encoding utf-16 or --encoding gbk."
+        try:
+            text = io.TextIOWrapper(io.BytesIO(content), self._encoding).read()
+        except UnicodeError:
+            message = f"The value of {name} is not {self._encoding} text."
+            raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None
+        if "\0" in text:
+            message = f"The value of {name} holds NUL bytes, so it is binary or UTF-16."
+            raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint)
+        return text.removeprefix("\N{BYTE ORDER MARK}")
+
+
+def _assignment(word: str) -> tuple[str, str]:
+    name, equals, value = word.partition("=")
+    if not equals or not PARAMETER_NAME.fits(name):
+        raise ArgumentTypeError("must begin with a parameter's name and =")
+    if any("\ud800" <= character <= "\udfff" for character in value):
+        raise ArgumentTypeError(f"the value of {name} is not UTF-8 text")
+    return name, value
+
+
+def _encoding(name: str) -> str:
+    try:
+        io.TextIOWrapper(io.BytesIO(), name)
+    except LookupError:
+        raise ArgumentTypeError("is not a text encoding that Python knows") from None
+    return name
+
+
+def _describe(source: str) -> str:
+    return "stdin" if source == STDIN else "its file"

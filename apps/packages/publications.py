@@ -1,0 +1,101 @@
+"""Reading stored publications, each checked against its digest."""
+
+import hashlib
+from functools import lru_cache
+
+import msgspec
+from django.db import Error, connection
+
+from apps.packages.content import Package
+from apps.packages.models import Head, Publication, State
+from qinglong.core.documents import Document
+from qinglong.core.refusals import Reason, Refusal
+
+# LIMIT 2 lets a duplicate be noticed, where LIMIT 1 would pick one of the two.
+_CATALOG_QUERY = """
+    SELECT publication.document, publication.digest
+    FROM packages_head head
+    JOIN packages_publication publication ON publication.id = head.publication_id
+    WHERE head.project_id = %s AND head.package_name = %s
+    LIMIT 2
+"""
+
+
+class Published(Document, tag_field="schema", tag="qinglong/package-publication@v1"):
+    """The stored document. It names its own place, so a row that has drifted is noticed."""
+
+    project_id: str
+    generation: int
+    state: State
+    previous_digest: str | None
+    package: Package
+
+
+class Current(msgspec.Struct, frozen=True):
+    """Where a head points, without the document."""
+
+    publication_id: int
+    digest: str
+
+
+def read_current(project_id: str, package_name: str) -> Published | None:
+    """The catalog query."""
+    try:
+        with connection.cursor() as cursor:
+            cursor.execute(_CATALOG_QUERY, [project_id, package_name])
+            rows = cursor.fetchall()
+    except Error:
+        raise _damaged(package_name) from None
+    if len(rows) > 1:
+        raise _damaged(package_name)
+    if not rows:
+        return None
+    document, digest = rows[0]
+    return _verified(document, digest, project_id, package_name)
+
+
+def find_current(project_id: str, package_name: str) -> Current | None:
+    heads = Head.objects.filter(project_id=project_id, package_name=package_name)
+    rows = list(heads.values_list("publication_id", "publication__digest")[:2])
+    if len(rows) > 1:
+        raise _damaged(package_name)
+    return Current(*rows[0]) if rows else None
+
+
+@lru_cache(maxsize=32)
+def load(current: Current, project_id: str, package_name: str) -> Published:
+    """A digest fixes its document, so this may be remembered. Which one is current may not."""
+    stored = Publication.objects.values_list("document", flat=True).get(id=current.publication_id)
+    return _verified(stored, current.digest, project_id, package_name)
+
+
+def open_publication(row: Publication) -> Published:
+    return _verified(row.document, row.digest, row.project_id, row.package_name)
+
+
+def package_not_found(project_id: str, package_name: str) -> Refusal:
+    return Refusal(
+        Reason.PACKAGE_NOT_FOUND,
+        f"Project {project_id} has no package {package_name}.",
+        hint="ql3 package list",
+    )
+
+
+def _verified(document: str, digest: str, project_id: str, package_name: str) -> Published:
+    if not isinstance(document, str) or hashlib.sha256(document.encode()).hexdigest() != digest:
+        raise _damaged(package_name)
+    try:
+        published = msgspec.json.decode(document, type=Published)
+    except msgspec.DecodeError:
+        raise _damaged(package_name) from None
+    if (published.project_id, published.package.name) != (project_id, package_name):
+        raise _damaged(package_name)
+    return published
+
+
+def _damaged(package_name: str) -> Refusal:
+    return Refusal(
+        Reason.UNAVAILABLE,
+        f"The stored publication of package {package_name} cannot be read.",
+        hint="ql3 doctor",
+    )

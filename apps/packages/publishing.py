@@ -1,0 +1,118 @@
+"""Moving a package's head: publish, withdraw and quarantine each add a generation."""
+
+import hashlib
+
+import msgspec
+import rfc8785
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.packages.content import Package
+from apps.packages.models import Head, Publication, Quarantine, State
+from apps.packages.publications import Published, open_publication, package_not_found
+from qinglong.core.clock import now_ms
+from qinglong.core.identifiers import PACKAGE_NAME
+from qinglong.core.refusals import Reason, Refusal
+
+
+class Change(msgspec.Struct, frozen=True):
+    publication: Publication
+    changed: bool
+
+
+def publish_package(*, caller: Caller, project_id: str, package: Package) -> Change:
+    action = _action(caller, "package.publish", project_id, package.name)
+    with action.changing():
+        quarantined = Quarantine.objects.filter(
+            project_id=project_id, content_digest=_content_digest(package)
+        )
+        if package.prompts and quarantined.exists():
+            raise Refusal(
+                Reason.POLICY_REJECTED,
+                f"These prompts are quarantined in project {project_id}.",
+                hint="Change them, then publish again.",
+            )
+        state = State.ACTIVE if package.prompts else State.ABSENT
+        return _advance(action, project_id, _current(project_id, package.name), package, state)
+
+
+def withdraw_package(*, caller: Caller, project_id: str, name: str) -> Change:
+    action = _action(caller, "package.withdraw", project_id, name)
+    with action.changing():
+        return _withdraw(action, project_id, name)
+
+
+def quarantine_package(*, caller: Caller, project_id: str, name: str) -> Change:
+    action = _action(caller, "package.quarantine", project_id, name)
+    with action.changing():
+        change = _withdraw(action, project_id, name)
+        digest = change.publication.content_digest
+        Quarantine.objects.get_or_create(project_id=project_id, content_digest=digest)
+        return change
+
+
+def _action(caller: Caller, operation: str, project_id: str, name: str) -> Action:
+    return Action(caller, operation, project_id, Permission.PACKAGE_MANAGE, target=name)
+
+
+def _current(project_id: str, name: str) -> Publication | None:
+    heads = Head.objects.filter(project_id=project_id, package_name=name)
+    head = heads.select_related("publication").first()
+    return head.publication if head else None
+
+
+def _withdraw(action: Action, project_id: str, name: str) -> Change:
+    current = _current(project_id, PACKAGE_NAME.check(name, "package name"))
+    if current is None:
+        raise package_not_found(project_id, name)
+    package = open_publication(current).package
+    return _advance(action, project_id, current, package, State.WITHDRAWN)
+
+
+def _advance(
+    action: Action, project_id: str, current: Publication | None, package: Package, state: State
+) -> Change:
+    if current and _already_holds(current, package, state):
+        action.detail = f"generation={current.generation} unchanged"
+        return Change(current, changed=False)
+    generation = current.generation + 1 if current else 1
+    previous_digest = current.digest if current else None
+    document = _canonical(Published(project_id, generation, state, previous_digest, package))
+    publication = Publication.objects.create(
+        project_id=project_id,
+        package_name=package.name,
+        generation=generation,
+        state=state,
+        version=package.version,
+        digest=hashlib.sha256(document).hexdigest(),
+        previous_digest=previous_digest,
+        content_digest=_content_digest(package),
+        published_by_id=action.decision.subject.id,
+        published_at_ms=now_ms(),
+        document=document.decode(),
+    )
+    heads = Head.objects.filter(project_id=project_id, package_name=package.name)
+    if current is None:
+        heads.create(project_id=project_id, package_name=package.name, publication=publication)
+    elif not heads.filter(publication=current).update(publication=publication):
+        message = f"Package {package.name} changed in the meantime."
+        raise Refusal(Reason.REQUEST_CONFLICT, message, hint=f"ql3 package history {package.name}")
+    action.detail = f"generation={generation}"
+    return Change(publication, changed=True)
+
+
+def _already_holds(current: Publication, package: Package, state: State) -> bool:
+    # Compared as text, so that publishing again also mends a damaged document.
+    same = Published(
+        current.project_id, current.generation, state, current.previous_digest, package
+    )
+    return _canonical(same).decode() == current.document
+
+
+def _content_digest(package: Package) -> str:
+    return hashlib.sha256(_canonical(package.prompts)).hexdigest()
+
+
+def _canonical(value: object) -> bytes:
+    return rfc8785.dumps(msgspec.to_builtins(value))

@@ -1,0 +1,57 @@
+"""The limits that every package obeys, whatever format its prompts were written in."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Iterator
+
+from apps.packages.content import Package, Prompt
+from qinglong.core.identifiers import PACKAGE_NAME, PARAMETER_NAME, PROMPT_ID
+
+MAX_PROMPTS = 128
+MAX_PARAMETERS = 64
+MAX_TEMPLATE_BYTES = 512 * 1024
+
+
+def package_problems(package: Package) -> Iterator[str]:
+    if not PACKAGE_NAME.fits(package.name):
+        yield f"The package's name must be {PACKAGE_NAME.rule}."
+    yield from _line_problems("The display name", package.display_name, 128)
+    yield from _line_problems("The version", package.version, 128)
+    yield from _line_problems("The description", package.description, 4096)
+    if len(package.prompts) > MAX_PROMPTS:
+        yield f"A package holds at most {MAX_PROMPTS} prompts."
+    for prompt_id in _repeated(prompt.id for prompt in package.prompts):
+        yield f"More than one prompt has the id {prompt_id}."
+
+
+def prompt_problems(prompt: Prompt) -> Iterator[str]:
+    if not PROMPT_ID.fits(prompt.id):
+        yield f"The id must be {PROMPT_ID.rule}."
+    yield from _line_problems("The name", prompt.name, 255)
+    yield from _line_problems("The description", prompt.description, 4096)
+    if not 0 < len(prompt.template.encode()) <= MAX_TEMPLATE_BYTES:
+        yield f"The template must hold 1 to {MAX_TEMPLATE_BYTES} bytes."
+    if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]", prompt.template):
+        yield "The template holds a control character other than a tab or a line break."
+    if len(prompt.parameters) > MAX_PARAMETERS:
+        yield f"A prompt has at most {MAX_PARAMETERS} parameters."
+    for name in _repeated(parameter.name for parameter in prompt.parameters):
+        yield f"Parameter {name} is declared more than once."
+    for parameter in prompt.parameters:
+        if not PARAMETER_NAME.fits(parameter.name):
+            yield f"The parameter name {parameter.name[:80]!r} must be {PARAMETER_NAME.rule}."
+        what = f"The description of {parameter.name[:80]}"
+        yield from _line_problems(what, parameter.description, 4096)
+
+
+def _line_problems(what: str, text: str | None, max_bytes: int) -> Iterator[str]:
+    if text is None:
+        return
+    if not 0 < len(text.encode()) <= max_bytes:
+        yield f"{what} must hold 1 to {max_bytes} bytes."
+    if re.search(r"[\x00-\x1f\x7f]", text):
+        yield f"{what} must be one line, with no control character."
+
+
+def _repeated(names: Iterable[str]) -> list[str]:
+    return [name[:80] for name, count in Counter(names).items() if count > 1]
