@@ -1,0 +1,1 @@
+"""Providers: their manifest, their protocols, and the only HTTP client."""

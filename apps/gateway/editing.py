@@ -1,0 +1,58 @@
+"""Changing the manifest: under a lock, with the audit row committed before the file moves."""
+
+import copy
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from apps.access.guard import Action
+from apps.gateway.manifest import (
+    Manifest,
+    Policy,
+    ProjectEntry,
+    Provider,
+    encode_manifest,
+    read_manifest,
+    write_manifest,
+)
+from qinglong.core.files import locked_folder
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.root import paths
+
+
+@contextmanager
+def editing_manifest(action: Action) -> Iterator[Manifest]:
+    """Yield a draft, inside the action's transaction. An unchanged manifest is not rewritten."""
+    with locked_folder(paths().manifest.parent):
+        with action.changing():
+            current = read_manifest()
+            draft = copy.deepcopy(current)
+            yield draft
+            content = None if draft == current else encode_manifest(draft)
+        if content:
+            write_manifest(content)
+
+
+def declared_provider(manifest: Manifest, name: str) -> Provider:
+    provider = manifest.provider(name)
+    if provider is None:
+        message = f"There is no provider {name[:128]}."
+        raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint="ql3 provider list")
+    return provider
+
+
+def policy_to_edit(manifest: Manifest, project_id: str) -> Policy:
+    policy = manifest.policy(project_id)
+    if policy is None:
+        policy = Policy.usual()
+        manifest.projects.append(ProjectEntry(project_id, policy))
+    return policy
+
+
+def allow_provider(policy: Policy, provider: Provider) -> None:
+    if provider.name not in policy.allowed_providers:
+        policy.allowed_providers.append(provider.name)
+        allow_models(policy, provider.models)
+
+
+def allow_models(policy: Policy, models: Iterable[str]) -> None:
+    policy.allowed_models = list(dict.fromkeys([*policy.allowed_models, *models]))

@@ -1,0 +1,73 @@
+"""Reading and changing what one project may ask of its providers."""
+
+from typing import Any
+
+import msgspec
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.gateway.editing import editing_manifest, policy_to_edit
+from apps.gateway.manifest import Manifest, Policy, Provider, read_manifest
+from apps.gateway.routing import choose, project_policy
+from apps.secrets.models import ProviderBinding
+from qinglong.core.documents import convert
+
+
+class Listed(msgspec.Struct, frozen=True):
+    provider: Provider
+    key_state: str
+    is_default: bool
+
+
+def list_providers(*, caller: Caller, project_id: str) -> list[Listed]:
+    action = Action(caller, "provider.list", project_id, Permission.SECRET_USE)
+    with action.reading():
+        manifest = read_manifest()
+        policy = manifest.policy(project_id) or Policy.usual()
+        default = policy.default_provider or next(iter(policy.allowed_providers), None)
+        bindings = {row.provider: row for row in ProviderBinding.objects.filter(project=project_id)}
+        return [
+            Listed(each, key_state(each, bindings.get(each.name)), each.name == default)
+            for each in manifest.providers
+        ]
+
+
+def key_state(provider: Provider, binding: ProviderBinding | None) -> str:
+    if binding is None:
+        return "none"
+    if binding.revoked:
+        return "revoked"
+    return "set" if binding.origin == provider.origin else "stale"
+
+
+def read_policy(*, caller: Caller, project_id: str) -> Policy:
+    with Action(caller, "policy.read", project_id, Permission.SECRET_USE).reading():
+        return read_manifest().policy(project_id) or Policy.usual()
+
+
+def change_policy(*, caller: Caller, project_id: str, fields: dict[str, Any]) -> Policy:
+    """Replace the policy's keys with `fields`, which are named as in the manifest."""
+    action = Action(caller, "policy.update", project_id, Permission.POLICY_MANAGE)
+    action.detail = " ".join(f"{name}={value}" for name, value in fields.items())
+    with editing_manifest(action) as manifest:
+        return _change(manifest, project_id, fields)
+
+
+def set_default(*, caller: Caller, project_id: str, name: str, model: str | None) -> str:
+    """Make a provider the project's default, and return the model that goes with it."""
+    action = Action(caller, "policy.default", project_id, Permission.POLICY_MANAGE, target=name)
+    with editing_manifest(action) as manifest:
+        policy = project_policy(manifest, project_id)
+        policy.default_model = None
+        _, chosen = choose(manifest, policy, provider=name, model=model)
+        action.detail = f"model={chosen}"
+        policy.default_provider, policy.default_model = name, model
+    return chosen
+
+
+def _change(manifest: Manifest, project_id: str, fields: dict[str, Any]) -> Policy:
+    current = policy_to_edit(manifest, project_id)
+    changed = convert(msgspec.to_builtins(current) | fields, Policy, "The policy")
+    next(entry for entry in manifest.projects if entry.project_id == project_id).policy = changed
+    return changed

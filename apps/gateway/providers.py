@@ -1,0 +1,130 @@
+"""Adding, changing and removing providers, which every project shares."""
+
+from typing import Any
+from urllib.parse import urlsplit
+
+import msgspec
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.gateway.editing import (
+    allow_models,
+    allow_provider,
+    declared_provider,
+    editing_manifest,
+    policy_to_edit,
+)
+from apps.gateway.manifest import MAX_RESPONSE_BYTES, Manifest, Provider, is_loopback
+from apps.secrets.provider_keys import erase_keys, store_key
+from qinglong.core.documents import convert
+from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.refusals import invalid
+
+
+class Settings(msgspec.Struct, kw_only=True):
+    """What an operator gives for a provider. What is absent stays as it is."""
+
+    # Keys of the provider's entry in the manifest.
+    fields: dict[str, Any]
+    added_models: list[str] = []
+    # Keys of `modelOptions`, for the models in `options_for`, or else for all.
+    model_options: dict[str, Any] = {}
+    options_for: list[str] = []
+
+
+def add_provider(
+    *, caller: Caller, project_id: str, name: str, settings: Settings, key: str | None
+) -> Provider:
+    action = Action(caller, "provider.add", project_id, Permission.INSTALLATION_MANAGE, target=name)
+    with editing_manifest(action) as manifest:
+        entry = {
+            "type": SLASHED_ID.check(name, "provider's name"),
+            "maxResponseBytes": MAX_RESPONSE_BYTES,
+        }
+        provider = _with_settings(entry, settings)
+        if existing := manifest.provider(name):
+            if (existing.base_url, existing.api) != (provider.base_url, provider.api):
+                message = f"Provider {name} already exists, with another URL or API."
+                raise invalid(message, hint=f"ql3 provider update {name} --base-url URL")
+            # The same provider again, perhaps for another project: keep the models that it has.
+            settings.added_models = settings.fields.pop("models")
+            provider = _replace(manifest, existing, settings)
+        else:
+            manifest.providers.append(provider)
+        allow_provider(policy_to_edit(manifest, project_id), provider)
+        store_key(project_id=project_id, provider=name, origin=provider.origin, key=key)
+        action.detail = provider.origin
+    return provider
+
+
+def update_provider(*, caller: Caller, name: str, settings: Settings) -> tuple[Provider, bool]:
+    """Return the provider, and whether it moved to an origin that its keys are not bound to."""
+    action = Action(caller, "provider.update", None, Permission.INSTALLATION_MANAGE, target=name)
+    with editing_manifest(action) as manifest:
+        existing = declared_provider(manifest, name)
+        provider = _replace(manifest, existing, settings)
+        action.detail = provider.origin
+    return provider, provider.origin != existing.origin
+
+
+def remove_provider(*, caller: Caller, name: str) -> None:
+    action = Action(caller, "provider.remove", None, Permission.INSTALLATION_MANAGE, target=name)
+    with editing_manifest(action) as manifest:
+        provider = declared_provider(manifest, name)
+        manifest.providers.remove(provider)
+        for policy in (entry.policy for entry in manifest.projects):
+            if name in policy.allowed_providers:
+                if name == (policy.default_provider or policy.allowed_providers[0]):
+                    policy.default_provider = policy.default_model = None
+                policy.allowed_providers.remove(name)
+        _forget_models(manifest, set(provider.models))
+        erase_keys(provider=name, project_id=None)
+
+
+def _replace(manifest: Manifest, old: Provider, settings: Settings) -> Provider:
+    new = _with_settings(msgspec.to_builtins(old), settings)
+    manifest.providers[manifest.providers.index(old)] = new
+    gained = [model for model in new.models if model not in old.models]
+    for entry in manifest.projects:
+        if new.name in entry.policy.allowed_providers:
+            allow_models(entry.policy, gained)
+    _forget_models(manifest, set(old.models) - set(new.models))
+    return new
+
+
+def _forget_models(manifest: Manifest, dropped: set[str]) -> None:
+    """Take models out of each policy that has no other provider for them."""
+    for policy in (entry.policy for entry in manifest.projects):
+        providers = [each for each in manifest.providers if each.name in policy.allowed_providers]
+        gone = dropped.difference(*(provider.models for provider in providers))
+        policy.allowed_models = [model for model in policy.allowed_models if model not in gone]
+        if policy.default_model in gone:
+            policy.default_model = None
+
+
+def _with_settings(entry: dict[str, Any], settings: Settings) -> Provider:
+    entry = entry | settings.fields
+    models = list(dict.fromkeys([*entry.get("models", []), *settings.added_models]))
+    for model in models:
+        SLASHED_ID.check(model, "model's name")
+    if unknown := set(settings.options_for) - set(models):
+        raise invalid(f"The provider has no model {min(unknown)}.", hint="ql3 provider list")
+    options = dict(entry.get("modelOptions", {}))
+    if settings.model_options:
+        for model in settings.options_for or models:
+            options[model] = options.get(model, {}) | settings.model_options
+    entry |= {
+        "models": models,
+        "modelOptions": options,
+        "allowPlaintextLoopback": _is_plain_loopback(entry["baseUrl"]),
+    }
+    return convert(entry, Provider, "The provider")
+
+
+def _is_plain_loopback(base_url: str) -> bool:
+    try:
+        url = urlsplit(base_url)
+    except ValueError:
+        return False
+    return url.scheme == "http" and is_loopback(url.hostname or "")

@@ -1,0 +1,84 @@
+"""Choosing the provider and model for a request, within the project's policy."""
+
+from apps.gateway.manifest import Manifest, Policy, Provider
+from qinglong.core.refusals import Reason, Refusal
+
+
+def project_policy(manifest: Manifest, project_id: str) -> Policy:
+    policy = manifest.policy(project_id)
+    if policy is None or not policy.allowed_providers:
+        hint = "ql3 provider add NAME --base-url URL --model MODEL"
+        if manifest.providers:
+            hint = f"ql3 provider set-key NAME --project {project_id}"
+        message = f"Project {project_id} has no provider."
+        raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint=hint)
+    return policy
+
+
+def choose(
+    manifest: Manifest,
+    policy: Policy,
+    *,
+    provider: str | None = None,
+    model: str | None = None,
+    prompt_model: str | None = None,
+) -> tuple[Provider, str]:
+    """The caller's `provider` and `model` beat the prompt's, which beat the project's defaults."""
+    allowed = _allowed_providers(manifest, policy)
+    if prompt_model and model is None:
+        prompt_provider, bare_model = _split(manifest, prompt_model)
+        # A prompt's model is no use to a caller who asks for another provider.
+        if provider is None or _serves(allowed.get(provider), prompt_provider, bare_model):
+            provider, model = provider or prompt_provider, bare_model
+    if provider is None:
+        serving = (name for name, each in allowed.items() if model and _lists(each, model))
+        provider = next(serving, next(iter(allowed)))
+    if provider not in allowed:
+        raise _rejected(f"This project may not use provider {provider}.", "ql3 provider list")
+    chosen = allowed[provider]
+    model = model or _default_model(chosen, policy, is_default=provider == next(iter(allowed)))
+    if model not in policy.allowed_models or not _lists(chosen, model):
+        message = f"This project may not use model {model} of provider {provider}."
+        raise _rejected(message, f"ql3 provider update {provider} --add-model {model}")
+    return chosen, model
+
+
+def _allowed_providers(manifest: Manifest, policy: Policy) -> dict[str, Provider]:
+    """By name, the default first."""
+    names = [policy.default_provider or policy.allowed_providers[0], *policy.allowed_providers]
+    return {name: provider for name in names if (provider := manifest.provider(name))}
+
+
+def _split(manifest: Manifest, prompt_model: str) -> tuple[str | None, str]:
+    """A model's own name may hold a slash, so only a declared provider counts as a prefix."""
+    for provider in manifest.providers:
+        if prompt_model.startswith(f"{provider.name}/"):
+            return provider.name, prompt_model.removeprefix(f"{provider.name}/")
+    return None, prompt_model
+
+
+def _serves(provider: Provider | None, prompt_provider: str | None, model: str) -> bool:
+    return (
+        provider is not None
+        and prompt_provider in (None, provider.name)
+        and _lists(provider, model)
+    )
+
+
+def _lists(provider: Provider, model: str) -> bool:
+    # QingLong's manifests name models in the policy alone.
+    return model in provider.models or not provider.models
+
+
+def _default_model(provider: Provider, policy: Policy, *, is_default: bool) -> str:
+    if is_default and policy.default_model:
+        return policy.default_model
+    for model in provider.models or policy.allowed_models:
+        if model in policy.allowed_models:
+            return model
+    message = f"This project may use no model of provider {provider.name}."
+    raise _rejected(message, f"ql3 provider update {provider.name} --add-model MODEL")
+
+
+def _rejected(message: str, hint: str) -> Refusal:
+    return Refusal(Reason.POLICY_REJECTED, message, hint=hint)

@@ -1,0 +1,1 @@
+"""Provider keys, encrypted and bound to where they may be sent."""

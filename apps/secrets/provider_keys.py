@@ -1,0 +1,74 @@
+"""Storing and opening provider keys. The gateway's services check who may."""
+
+import re
+
+from apps.secrets.encryption import Undecryptable, decrypt, encrypt
+from apps.secrets.models import ProviderBinding
+from qinglong.core.clock import now_ms
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal, invalid
+
+
+def store_key(*, project_id: str, provider: str, origin: str, key: str | None) -> None:
+    """Bind a key to the origin. A keyless provider is bound too, so that it can be revoked."""
+    # An HTTP client would quote any other key in its error.
+    if key is not None and not re.fullmatch(r"[!-~]{1,4096}", key):
+        raise invalid(
+            "A key is 1 to 4096 visible ASCII characters, with no space or line break inside.",
+            hint="For a server that needs no key, pass --no-key.",
+        )
+    context = _context(project_id, provider, origin)
+    key_id, ciphertext = encrypt(KeyringFile.SECRETS.read(), (key or "").encode(), context)
+    ProviderBinding.objects.update_or_create(
+        project_id=project_id,
+        provider=provider,
+        defaults={
+            "origin": origin,
+            "key_id": key_id,
+            "ciphertext": ciphertext,
+            "updated_at_ms": now_ms(),
+        },
+    )
+
+
+def erase_keys(*, provider: str, project_id: str | None) -> int:
+    """Revoke the provider's binding in one project, or in all. Returns how many there were."""
+    bindings = ProviderBinding.objects.filter(provider=provider)
+    if project_id is not None:
+        bindings = bindings.filter(project_id=project_id)
+    return bindings.update(key_id=None, ciphertext=None, updated_at_ms=now_ms())
+
+
+def usable_binding(*, project_id: str, provider: str, origin: str) -> ProviderBinding:
+    binding = ProviderBinding.objects.filter(project_id=project_id, provider=provider).first()
+    if binding is None or binding.revoked:
+        raise _needs_key(provider, f"has no key in project {project_id}")
+    if binding.origin != origin:
+        raise _needs_key(provider, "has moved to another address since its key was set")
+    return binding
+
+
+def open_key(binding: ProviderBinding) -> str | None:
+    """Decrypt the key. Call it at the last moment; None means that the provider takes none."""
+    if binding.key_id is None or binding.ciphertext is None:
+        raise _needs_key(binding.provider, "has had its key revoked")
+    context = _context(binding.project_id, binding.provider, binding.origin)
+    try:
+        key = decrypt(
+            KeyringFile.SECRETS.read(), binding.key_id, bytes(binding.ciphertext), context
+        )
+    except Undecryptable:
+        raise _needs_key(binding.provider, "has a key that this root cannot decrypt") from None
+    return key.decode() or None
+
+
+def _context(project_id: str, provider: str, origin: str) -> list[str]:
+    return ["provider-key@v1", project_id, provider, origin]
+
+
+def _needs_key(provider: str, problem: str) -> Refusal:
+    return Refusal(
+        Reason.PROVIDER_NOT_CONFIGURED,
+        f"Provider {provider} {problem}.",
+        hint=f"ql3 provider set-key {provider}",
+    )
