@@ -1,0 +1,43 @@
+"""Whether the database's schema is current, and making it so."""
+
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
+
+from apps.access.models import Installation
+from apps.access.standing import check_same_installation
+from qinglong.core.database import StorageFault
+from qinglong.core.files import locked_folder
+from qinglong.core.root import paths
+
+
+def pending_migrations() -> list[str]:
+    executor = MigrationExecutor(connection)
+    plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
+    return [str(migration) for migration, _ in plan]
+
+
+def stored_installation_id() -> str | None:
+    if Installation._meta.db_table not in connection.introspection.table_names():
+        return None
+    return Installation.objects.values_list("id", flat=True).first()
+
+
+def require_own_database() -> None:
+    installation_id = stored_installation_id()
+    if installation_id is None:
+        raise StorageFault("The database has not been set up.", hint="ql3 init")
+    check_same_installation(installation_id)
+
+
+def upgrade() -> list[str]:
+    """Holding the root is the authority here: an old schema may be unable to check a token."""
+    require_own_database()
+    with locked_folder(paths().root):
+        return apply_migrations()
+
+
+def apply_migrations() -> list[str]:
+    pending = pending_migrations()
+    call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    return pending

@@ -1,0 +1,1 @@
+"""The catalog, and running a prompt at most once."""

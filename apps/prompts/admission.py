@@ -1,0 +1,93 @@
+"""Admitting a plan: the one transaction that checks all authority again and claims the id."""
+
+import os
+import uuid
+
+import msgspec
+from django.db import IntegrityError
+
+from apps.access.feature import require_ai_active
+from apps.access.guard import Action
+from apps.access.policy import Denial
+from apps.packages.publications import find_current
+from apps.prompts.models import Run
+from apps.prompts.planning import Plan
+from apps.prompts.receipts import admission_receipt
+from apps.prompts.settlement import settle_failure
+from apps.secrets.models import ProviderBinding
+from apps.secrets.provider_keys import usable_binding
+from qinglong.core.clock import now_ms
+from qinglong.core.database import Lock, UnconfirmedCommit, durable_transaction, lock_authority
+from qinglong.core.refusals import Spent
+
+
+class Admitted(msgspec.Struct, frozen=True):
+    run: Run
+    plan: Plan
+    binding: ProviderBinding
+
+
+class Overtaken(Exception):
+    """Another request took the id, or the package moved on. Look again from the start."""
+
+
+def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
+    admitted = None
+    try:
+        with durable_transaction():
+            admitted = _admit(action, plan, attempt)
+    except UnconfirmedCommit as doubt:
+        # No call will be made. If the claim did commit, saying so frees its id.
+        if admitted:
+            doubt.spent = Spent.NO
+            settle_failure(admitted.run, doubt, patient=False)
+        raise
+    return admitted
+
+
+def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
+    target, provider = plan.target, plan.call.provider
+    lock_authority(target.project_id, Lock.SHARED)
+    planned_under = action.decision.fence
+    decision = action.decide()
+    if decision.fence != planned_under:
+        message = "Your access changed while the request was being planned."
+        raise Denial("authorization_fence_conflict", message, hint="Send the request again.")
+    require_ai_active(decision)
+    if find_current(target.project_id, target.package_name) != plan.publication:
+        raise Overtaken
+    binding = usable_binding(
+        project_id=target.project_id, provider=provider.name, origin=provider.origin
+    )
+    audit_row = action.record_allowed()
+    run = _new_run(plan, attempt, decision.subject.id, audit_row.event_id)
+    try:
+        run.save(force_insert=True)
+    except IntegrityError:
+        raise Overtaken from None
+    admission_receipt(run).save(force_insert=True)
+    return Admitted(run, plan, binding)
+
+
+def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UUID) -> Run:
+    admitted_at_ms = now_ms()
+    return Run(
+        # Time first, so that new runs land together at the end of the index.
+        id=uuid.UUID(bytes=admitted_at_ms.to_bytes(6) + os.urandom(10)),
+        project_id=plan.target.project_id,
+        request_id=plan.request.request_id,
+        attempt=attempt,
+        identity_id=identity_id,
+        audit_event_id=audit_event_id,
+        trace_id=plan.request.trace_id,
+        publication_id=plan.publication.publication_id,
+        package_name=plan.target.package_name,
+        prompt_id=plan.target.prompt_id,
+        provider=plan.call.provider.name,
+        model=plan.call.model,
+        digest_key_id=plan.digest_key_id,
+        request_digest=plan.request_digest,
+        plan_digest=plan.digest,
+        admitted_at_ms=admitted_at_ms,
+        deadline_at_ms=admitted_at_ms + plan.request.timeout_ms,
+    )

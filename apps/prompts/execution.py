@@ -1,0 +1,142 @@
+"""Running a prompt at most once: authenticate, replay or plan, admit, call, settle."""
+
+from collections.abc import Callable, Generator
+from contextlib import AbstractContextManager, closing, nullcontext
+
+from apps.access.callers import Caller
+from apps.access.feature import require_ai_active
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.gateway.calls import Failure, Reply
+from apps.gateway.client import Exchange
+from apps.prompts.admission import Admitted, Overtaken, admit
+from apps.prompts.planning import Plan, plan_execution
+from apps.prompts.replay import confirm_replay
+from apps.prompts.requests import Request, Target
+from apps.prompts.results import Result
+from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
+from apps.prompts.status import latest_attempt
+from apps.secrets.provider_keys import open_key
+from qinglong.core.database import release_connection
+from qinglong.core.refusals import Reason, Refusal, Spent
+
+_MAX_LOOKS = 50
+
+Interruptible = Callable[[], AbstractContextManager[object]]
+
+
+def execute(
+    *,
+    caller: Caller,
+    target: Target,
+    read_request: Callable[[], Request],
+    on_text: Callable[[str], None] = lambda text: None,
+    interruptible: Interruptible = nullcontext,
+) -> Result:
+    """Run `execution` to its end."""
+    steps = execution(
+        caller=caller, target=target, read_request=read_request, interruptible=interruptible
+    )
+    with closing(steps):
+        while not isinstance(step := next(steps), Result):
+            if step:
+                on_text(step)
+        return step
+
+
+def execution(
+    *,
+    caller: Caller,
+    target: Target,
+    read_request: Callable[[], Request],
+    interruptible: Interruptible = nullcontext,
+) -> Generator[str | Result, None, None]:
+    """Yield "" once admitted, the answer's pieces, then the Result. A replay yields that alone.
+
+    `read_request` is called once the caller is known, so a stranger's input is never read.
+    The wait for the provider happens inside `interruptible`. Closing the generator, or any
+    exception, ends the call and settles the run.
+    """
+    begun = _begin(caller, target, read_request)
+    if isinstance(begun, Result):
+        yield begun
+        return
+    release_connection()
+    reply = yield from _call(begun, interruptible)
+    settle_success(begun.run, reply)
+    yield Result(begun.run, replayed=False, text=reply.text)
+
+
+def _begin(
+    caller: Caller, target: Target, read_request: Callable[[], Request]
+) -> Admitted | Result:
+    action = Action(
+        caller,
+        "prompt.execute",
+        target.project_id,
+        Permission.RUN_START,
+        Permission.MODEL_INVOKE,
+        Permission.SECRET_USE,
+        target=str(target),
+        local_users_only=True,
+    )
+    try:
+        with action.auditing_refusals():
+            action.decide()
+            request = read_request()
+            action.request_id = request.request_id
+            target.check()
+            record_lost_runs()
+            return _claim_or_replay(action, target, request)
+    except Refusal as refusal:
+        # Of this request alone. With the database down, an earlier one cannot be vouched for.
+        refusal.spent = refusal.spent or Spent.NO
+        raise
+
+
+def _claim_or_replay(action: Action, target: Target, request: Request) -> Admitted | Result:
+    for _ in range(_MAX_LOOKS):
+        earlier = latest_attempt(target.project_id, request.request_id)
+        if earlier and earlier.spent != Spent.NO:
+            confirm_replay(action, target, request, earlier)
+            return Result(earlier, replayed=True)
+        require_ai_active(action.decision)
+        plan = plan_execution(target, request)
+        try:
+            return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
+        except Overtaken:
+            continue
+    message = f"Other requests keep overtaking {request.request_id}."
+    raise Refusal(Reason.IN_PROGRESS, message, hint="Send the same request again later.")
+
+
+def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[str, None, Reply]:
+    run, plan, exchange = admitted.run, admitted.plan, None
+    try:
+        yield ""
+        key = open_key(admitted.binding)
+        exchange = Exchange(plan.call, key=key, deadline_at_ms=run.deadline_at_ms)
+        with interruptible(), closing(exchange.pieces()) as pieces:
+            yield from pieces
+        _check_answer(plan, exchange.reply)
+    except Refusal as refusal:
+        refusal.spent = refusal.spent or Spent.NO  # Only opening the key leaves it unsaid.
+        settle_failure(run, refusal)
+        raise
+    except BaseException:
+        spent = Spent.MAYBE if exchange and exchange.sent else Spent.NO
+        message = "The call was stopped before its answer was complete."
+        settle_failure(run, Failure(Reason.OUTCOME_UNKNOWN, message, spent=spent), cancelled=True)
+        raise
+    return exchange.reply
+
+
+def _check_answer(plan: Plan, reply: Reply) -> None:
+    limit = plan.policy.max_total_tokens
+    if reply.usage and reply.usage.total_tokens > limit:
+        raise Failure(
+            Reason.POLICY_REJECTED,
+            f"The call used more than the {limit} tokens that the project allows for one.",
+            spent=Spent.YES,
+            usage=reply.usage,
+        )

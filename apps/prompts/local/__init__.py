@@ -1,0 +1,1 @@
+"""The command line's door: reading flags, files and signals, and printing results."""

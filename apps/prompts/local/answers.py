@@ -1,0 +1,38 @@
+"""Printing an answer: exactly for a pipe, and harmlessly for a terminal."""
+
+import sys
+
+from apps.prompts.models import Run
+from apps.prompts.results import usage_document
+from qinglong.core.reports import Exit, tell
+from qinglong.core.terminal import printable
+
+_CUT_SHORT_BY = {"length": "the token limit (--max-output-tokens)", "content_filter": "a filter"}
+
+
+class AnswerPrinter:
+    def __init__(self) -> None:
+        self.started = False
+
+    def write(self, text: str) -> None:
+        self.started = True
+        sys.stdout.write(printable(text.replace("\r", "")) if sys.stdout.isatty() else text)
+        sys.stdout.flush()
+
+    def finish(self) -> None:
+        if self.started:
+            print(flush=True)
+
+
+def exit_for_answer(run: Run, *, quiet: bool) -> Exit:
+    cause = _CUT_SHORT_BY.get(run.finish_reason or "")
+    if cause and not quiet:
+        tell(f"The answer was cut short by {cause}.")
+    return Exit.CUT_SHORT if cause else Exit.DONE
+
+
+def describe_usage(run: Run) -> str:
+    usage = usage_document(run)
+    if usage is None:
+        return "unknown"
+    return f"{usage['inputTokens']} tokens in, {usage['outputTokens']} out"

@@ -1,0 +1,162 @@
+import django.db.models.deletion
+from django.db import migrations, models
+
+import qinglong.core.refusals
+
+
+class Migration(migrations.Migration):
+    initial = True
+
+    dependencies = [
+        ("access", "0001_initial"),
+        ("packages", "0001_initial"),
+    ]
+
+    operations = [
+        migrations.CreateModel(
+            name="Run",
+            fields=[
+                ("id", models.UUIDField(primary_key=True, serialize=False)),
+                ("request_id", models.CharField(max_length=128)),
+                ("attempt", models.IntegerField()),
+                ("audit_event_id", models.UUIDField()),
+                ("trace_id", models.CharField(max_length=128, null=True)),
+                ("package_name", models.CharField(max_length=63)),
+                ("prompt_id", models.CharField(max_length=63)),
+                ("provider", models.CharField(max_length=128)),
+                ("model", models.CharField(max_length=128)),
+                ("digest_key_id", models.IntegerField()),
+                ("request_digest", models.CharField(max_length=64)),
+                ("plan_digest", models.CharField(max_length=64)),
+                ("admitted_at_ms", models.BigIntegerField()),
+                ("deadline_at_ms", models.BigIntegerField()),
+                (
+                    "status",
+                    models.CharField(
+                        choices=[
+                            ("running", "Running"),
+                            ("succeeded", "Succeeded"),
+                            ("failed", "Failed"),
+                            ("timed_out", "Timed Out"),
+                            ("cancelled", "Cancelled"),
+                        ],
+                        default="running",
+                        max_length=16,
+                    ),
+                ),
+                (
+                    "spent",
+                    models.CharField(default=qinglong.core.refusals.Spent["MAYBE"], max_length=8),
+                ),
+                ("lost", models.BooleanField(default=False)),
+                ("finished_at_ms", models.BigIntegerField(null=True)),
+                ("finish_reason", models.CharField(max_length=16, null=True)),
+                ("echoed_model", models.CharField(max_length=128, null=True)),
+                ("input_tokens", models.IntegerField(null=True)),
+                ("output_tokens", models.IntegerField(null=True)),
+                ("reason", models.CharField(max_length=32, null=True)),
+                ("message", models.TextField(null=True)),
+                (
+                    "identity",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="access.identity",
+                    ),
+                ),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="access.project",
+                    ),
+                ),
+                (
+                    "publication",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="packages.publication",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Receipt",
+            fields=[
+                (
+                    "pk",
+                    models.CompositePrimaryKey(
+                        "run_id",
+                        "kind",
+                        blank=True,
+                        editable=False,
+                        primary_key=True,
+                        serialize=False,
+                    ),
+                ),
+                (
+                    "kind",
+                    models.CharField(
+                        choices=[("admission", "Admission"), ("finalization", "Finalization")],
+                        max_length=16,
+                    ),
+                ),
+                ("at_ms", models.BigIntegerField()),
+                ("digest", models.CharField(max_length=64)),
+                (
+                    "run",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="receipts",
+                        to="prompts.run",
+                    ),
+                ),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.AddIndex(
+            model_name="run",
+            index=models.Index(
+                condition=models.Q(("status", "running")),
+                fields=["deadline_at_ms"],
+                name="open_runs",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.UniqueConstraint(
+                condition=models.Q(("spent", "no"), _negated=True),
+                fields=("project", "request_id"),
+                name="request_spends_once",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.UniqueConstraint(
+                fields=("project", "request_id", "attempt"), name="attempt_number_once"
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="run",
+            constraint=models.CheckConstraint(
+                condition=models.Q(
+                    models.Q(("status", "running"), _negated=True),
+                    ("spent", "maybe"),
+                    _connector="OR",
+                ),
+                name="running_may_have_spent",
+            ),
+        ),
+    ]

@@ -1,0 +1,92 @@
+"""Planning an execution, from stored authority alone."""
+
+import msgspec
+
+from apps.gateway.calls import Call
+from apps.gateway.manifest import DEFAULT_OUTPUT_TOKENS, Policy, read_manifest
+from apps.gateway.routing import choose, project_policy
+from apps.packages import publications
+from apps.packages.content import Package, Prompt
+from apps.packages.models import State
+from apps.packages.publications import Current
+from apps.packages.rendering import render
+from apps.prompts.requests import Request, Target
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal
+
+
+class Plan(msgspec.Struct, frozen=True, kw_only=True):
+    target: Target
+    request: Request
+    publication: Current
+    policy: Policy
+    call: Call
+    digest_key_id: int
+    request_digest: str
+    digest: str
+
+
+def plan_execution(target: Target, request: Request) -> Plan:
+    publication, package, prompt = _active_prompt(target)
+    manifest = read_manifest()
+    policy = project_policy(manifest, target.project_id)
+    if policy.project_quota or policy.max_cost_micros is not None:
+        raise Refusal(
+            Reason.POLICY_REJECTED, "The manifest sets a budget, which cannot be enforced."
+        )
+    provider, model = choose(
+        manifest, policy, provider=request.provider, model=request.model, prompt_model=prompt.model
+    )
+    values = request.values(lambda: prompt.parameters)
+    call = Call(
+        provider=provider,
+        model=model,
+        messages=render(package, prompt, values, max_bytes=policy.max_input_bytes),
+        max_output_tokens=_token_limit(request, prompt, policy),
+        max_output_bytes=policy.max_output_bytes,
+        temperature=prompt.temperature if request.temperature is None else request.temperature,
+        output_schema=prompt.output_schema,
+        stream=request.stream,
+    )
+    keys = KeyringFile.DIGESTS.read()
+    request_digest = keys.mac(request.fingerprint(target, values), keys.active)
+    choices = [provider.name, model, call.max_output_tokens, call.temperature, policy.revision]
+    planned = msgspec.json.encode(["plan@v1", request_digest, publication.digest, *choices])
+    return Plan(
+        target=target,
+        request=request,
+        publication=publication,
+        policy=policy,
+        call=call,
+        digest_key_id=keys.active,
+        request_digest=request_digest,
+        digest=keys.mac(planned, keys.active),
+    )
+
+
+def _active_prompt(target: Target) -> tuple[Current, Package, Prompt]:
+    project_id, name = target.project_id, target.package_name
+    current = publications.find_current(project_id, name)
+    if current is None:
+        raise publications.package_not_found(project_id, name)
+    published = publications.load(current, project_id, name)
+    if published.state is State.WITHDRAWN:
+        message = f"Package {name} has been withdrawn."
+        raise Refusal(Reason.PACKAGE_WITHDRAWN, message, hint=f"ql3 package history {name}")
+    prompt = published.package.prompt(target.prompt_id)
+    if prompt is None:
+        message = f"Package {name} has no prompt {target.prompt_id}."
+        raise Refusal(Reason.PROMPT_NOT_FOUND, message, hint=f"ql3 prompt inspect {name}")
+    return current, published.package, prompt
+
+
+def _token_limit(request: Request, prompt: Prompt, policy: Policy) -> int:
+    usual = min(DEFAULT_OUTPUT_TOKENS, policy.max_output_tokens)
+    limit = request.max_output_tokens or prompt.max_output_tokens or usual
+    if limit > policy.max_output_tokens:
+        raise Refusal(
+            Reason.POLICY_REJECTED,
+            f"The project allows {policy.max_output_tokens} output tokens, not {limit}.",
+            hint=f"ql3 provider policy --max-output-tokens {limit}",
+        )
+    return limit

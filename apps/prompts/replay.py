@@ -1,0 +1,48 @@
+"""Answering a request whose id is already taken, without calling anybody."""
+
+import hmac
+from collections.abc import Sequence
+
+from apps.access.guard import Action
+from apps.packages.content import Parameter
+from apps.packages.publications import open_publication
+from apps.prompts.models import Run, RunStatus
+from apps.prompts.requests import Request, Target
+from qinglong.core.database import Lock, durable_transaction, lock_authority
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal, Spent
+
+
+def confirm_replay(action: Action, target: Target, request: Request, run: Run) -> None:
+    """Check that this is the same request from the same caller, and audit it as an admission is."""
+    if run.identity_id != action.decision.subject.id or not _is_same(target, request, run):
+        raise Refusal(
+            Reason.REQUEST_CONFLICT,
+            f"Request id {run.request_id} was already used for another request.",
+            hint="Use a new request id.",
+        )
+    if run.status == RunStatus.RUNNING:
+        raise Refusal(
+            Reason.IN_PROGRESS,
+            f"Request {run.request_id} is still running.",
+            hint="Send the same request again later.",
+            spent=Spent.MAYBE,
+        )
+    with durable_transaction():
+        lock_authority(target.project_id, Lock.SHARED)
+        action.decide()
+        action.record_allowed("replay")
+
+
+def _is_same(target: Target, request: Request, run: Run) -> bool:
+    if run.target != str(target):
+        return False
+    values = request.values(lambda: _parameters_then(run))
+    digest = KeyringFile.DIGESTS.read().mac(request.fingerprint(target, values), run.digest_key_id)
+    return hmac.compare_digest(digest, run.request_digest)
+
+
+def _parameters_then(run: Run) -> Sequence[Parameter]:
+    """A command line is read as it was the first time, even if the package has changed since."""
+    prompt = open_publication(run.publication).package.prompt(run.prompt_id)
+    return prompt.parameters if prompt else []

@@ -1,0 +1,101 @@
+"""What a caller asks for, whichever door it came through."""
+
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import msgspec
+
+from apps.packages.content import Parameter
+from qinglong.core.clock import MINUTE_MS
+from qinglong.core.identifiers import PACKAGE_NAME, PROMPT_ID, SLASHED_ID
+from qinglong.core.refusals import invalid
+
+DEFAULT_TIMEOUT_MS = 2 * MINUTE_MS
+MAX_TIMEOUT_MS = 10 * MINUTE_MS
+
+Values = dict[str, Any]
+
+
+class Target(msgspec.Struct, frozen=True, rename="camel"):
+    project_id: str
+    package_name: str
+    prompt_id: str
+
+    def __str__(self) -> str:
+        return f"{self.package_name}/{self.prompt_id}"
+
+    @classmethod
+    def parse(cls, project_id: str, text: str) -> "Target":
+        package_name, slash, prompt_id = text.partition("/")
+        if not slash:
+            raise invalid("A prompt is named PACKAGE/PROMPT, as in ops/summarize-log.")
+        return cls(project_id, package_name, prompt_id)
+
+    def document(self) -> dict[str, str]:
+        fields: dict[str, str] = msgspec.to_builtins(self)
+        return fields
+
+    def check(self) -> None:
+        PACKAGE_NAME.check(self.package_name, "package name")
+        PROMPT_ID.check(self.prompt_id, "prompt id")
+
+
+class Request(msgspec.Struct, frozen=True, kw_only=True):
+    """None means that the caller left the choice to the prompt or the project."""
+
+    # A command line gives a function: only the declared parameters tell it how to read its
+    # words, and whether to read stdin.
+    parameters: Values | Callable[[Sequence[Parameter]], Values]
+    request_id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
+    trace_id: str | None = None
+    provider: str | None = None
+    model: str | None = None
+    max_output_tokens: int | None = None
+    temperature: float | None = None
+    timeout_ms: int = DEFAULT_TIMEOUT_MS
+    keep_ms: int | None = None
+    retention_revision: str | None = None
+    stream: bool = False
+
+    def __repr__(self) -> str:
+        return f"Request({self.request_id})"
+
+    def __post_init__(self) -> None:
+        names = {
+            "request id": self.request_id,
+            "trace id": self.trace_id,
+            "provider's name": self.provider,
+            "model's name": self.model,
+            "retention revision": self.retention_revision,
+        }
+        for what, name in names.items():
+            if name is not None:
+                SLASHED_ID.check(name, what)
+        if self.max_output_tokens is not None and not 1 <= self.max_output_tokens <= 10**6:
+            raise invalid("The token limit must be from 1 to 1000000.")
+        if self.temperature is not None and not 0 <= self.temperature <= 2:
+            raise invalid("The temperature must be from 0 to 2.")
+        if not 1 <= self.timeout_ms <= MAX_TIMEOUT_MS:
+            raise invalid("The timeout must be from 1 ms to 10 minutes.")
+        if self.keep_ms is not None:
+            raise invalid("Answers cannot be kept.")
+
+    def values(self, declared: Callable[[], Sequence[Parameter]]) -> Values:
+        return self.parameters(declared()) if callable(self.parameters) else self.parameters
+
+    def fingerprint(self, target: Target, values: Values) -> bytes:
+        """All that must be the same for a request to be a replay. Store only a keyed digest."""
+        temperature = None if self.temperature is None else float(self.temperature)
+        choices = [self.provider, self.model, self.max_output_tokens, temperature]
+        output = [self.keep_ms, self.retention_revision]
+        sent = [
+            "request@v1",
+            target.project_id,
+            self.request_id,
+            str(target),
+            values,
+            choices,
+            output,
+        ]
+        return msgspec.json.encode(sent, order="sorted")

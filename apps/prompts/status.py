@@ -1,0 +1,42 @@
+"""Looking up what became of a request id."""
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.prompts.models import Run
+from apps.prompts.requests import Target
+from apps.prompts.settlement import as_readers_see
+from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.refusals import Reason, Refusal
+
+
+def read_status(*, caller: Caller, target: Target, request_id: str) -> Run | None:
+    action = Action(
+        caller,
+        "prompt.execution.read",
+        target.project_id,
+        Permission.RUN_READ,
+        target=str(target),
+        local_users_only=True,
+    )
+    with action.reading():
+        run = find_run(target, request_id)
+        action.detail = f"request={request_id}"
+    return run
+
+
+def find_run(target: Target, request_id: str) -> Run | None:
+    target.check()
+    run = latest_attempt(target.project_id, SLASHED_ID.check(request_id, "request id"))
+    return run if run and run.target == str(target) else None
+
+
+def latest_attempt(project_id: str, request_id: str) -> Run | None:
+    run = (
+        Run.objects.filter(project_id=project_id, request_id=request_id).order_by("attempt").last()
+    )
+    return run and as_readers_see(run)
+
+
+def execution_not_found(target: Target, request_id: str) -> Refusal:
+    return Refusal(Reason.EXECUTION_NOT_FOUND, f"{target} has no execution {request_id}.")
