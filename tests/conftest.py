@@ -1,0 +1,115 @@
+"""Fixtures. A test that asks for `site` or `bare_site` runs on both databases, unless marked."""
+
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import django
+import pytest
+from hypothesis import settings as hypothesis_settings
+
+from tests.support.postgres import Cluster, find_programs
+from tests.support.provider import FakeProvider
+from tests.support.site import Site
+
+DATABASES = ["sqlite", "postgresql"]
+
+# The developer's own installation must stay out of reach.
+for name in [name for name in os.environ if name.startswith("QL3_")]:
+    if not name.startswith("QL3_TEST_"):
+        del os.environ[name]
+os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
+os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
+django.setup()
+
+hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+hypothesis_settings.load_profile("seeded")
+
+
+def pytest_configure(config):
+    for database in DATABASES:
+        config.addinivalue_line("markers", f"{database}: run on this database alone")
+
+
+def pytest_generate_tests(metafunc):
+    if "database" in metafunc.fixturenames:
+        marked = [name for name in DATABASES if metafunc.definition.get_closest_marker(name)]
+        metafunc.parametrize("database", marked or DATABASES)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    report = yield
+    if report.skipped and os.environ.get("QL3_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"Nothing may be skipped here. {report.longrepr}"
+    return report
+
+
+@pytest.fixture(scope="session")
+def postgres_programs():
+    if find_programs() is None:
+        pytest.skip("PostgreSQL's programs were not found: install it, or set QL3_TEST_PG_BIN")
+
+
+@pytest.fixture(scope="session")
+def postgres(postgres_programs):
+    with Cluster(fsync="off", max_connections=200) as cluster:
+        yield cluster.create()
+
+
+@pytest.fixture(scope="session")
+def sqlite_template(tmp_path_factory):
+    template = Site(tmp_path_factory.mktemp("sqlite-template"))
+    template.ok("init")
+    return template
+
+
+@pytest.fixture(scope="session")
+def postgresql_template(tmp_path_factory, postgres):
+    postgres.sql("CREATE DATABASE initialized")
+    template = Site(tmp_path_factory.mktemp("postgresql-template"), postgres.url("initialized"))
+    template.ok("init")
+    return template
+
+
+@pytest.fixture
+def bare_site(request, database, tmp_path):
+    """An installation just after `ql3 init`."""
+    from tests.support.in_process import InProcessSite
+
+    template = request.getfixturevalue(f"{database}_template")
+    shutil.copytree(template.root, tmp_path / "root")
+    if database == "sqlite":
+        with InProcessSite(tmp_path).active() as site:
+            yield site
+        return
+    cluster, name = request.getfixturevalue("postgres"), f"test_{os.urandom(6).hex()}"
+    cluster.sql(f"CREATE DATABASE {name} TEMPLATE initialized")
+    with InProcessSite(tmp_path, cluster.url(name)).active() as site:
+        yield site
+    cluster.sql(f"DROP DATABASE {name} WITH (FORCE)")
+
+
+@pytest.fixture
+def provider():
+    with FakeProvider() as fake:
+        yield fake
+
+
+@pytest.fixture
+def site(bare_site, provider):
+    """An installation with the provider `acme` (models m1 and m2) and the prompt notes/digest."""
+    bare_site.add_provider(provider.url)
+    bare_site.publish()
+    return bare_site
+
+
+@pytest.fixture(scope="session")
+def real_model():
+    """The base URL, key and name of a real model, for live tests."""
+    names = ["QL3_TEST_MODEL_URL", "QL3_TEST_MODEL_KEY", "QL3_TEST_MODEL_NAME"]
+    if not all(name in os.environ for name in names):
+        pytest.skip(f"live tests need a real model: set {', '.join(names)}")
+    return [os.environ[name] for name in names]

@@ -1,0 +1,133 @@
+import pytest
+
+from apps.access import roles
+from apps.access.roles import Permission, Role
+from apps.prompts import execution
+from tests.support.site import json_prompt
+
+
+@pytest.fixture
+def after_planning(monkeypatch):
+    """Have something happen, once, between a request's planning and its admission."""
+    pending, admit = [], execution.admit
+
+    def interrupted_admit(*arguments, **options):
+        while pending:
+            pending.pop()()
+        return admit(*arguments, **options)
+
+    monkeypatch.setattr(execution, "admit", interrupted_admit)
+    return pending.append
+
+
+REVOCATIONS = {
+    "credential_revoked": lambda site, mei: site.ok("access", "revoke-token", mei.token_id),
+    "identity_disabled": lambda site, mei: site.ok("access", "disable", "mei"),
+    "pepper_retired": lambda site, mei: site.sql("UPDATE access_pepper SET retired = TRUE"),
+    "project_archived": lambda site, mei: site.ok("access", "archive-project", "default"),
+    "subject_unbound": lambda site, mei: site.ok("access", "revoke", "mei"),
+    "permission_missing": lambda site, mei: site.ok("access", "grant", "mei", "viewer"),
+    "authorization_fence_conflict": lambda site, mei: site.ok("access", "grant", "mei", "admin"),
+    "provider_not_configured": lambda site, mei: site.ok("provider", "revoke", "acme"),
+    "package_withdrawn": lambda site, mei: site.ok("package", "withdraw", "notes"),
+    "ai_inactive": lambda site, mei: site.ok("feature", "deactivate"),
+}
+
+
+@pytest.mark.parametrize("cause", REVOCATIONS)
+def test_a_revocation_after_planning_stops_the_admission(site, provider, after_planning, cause):
+    mei = site.add_member("mei", "operator")
+    after_planning(lambda: REVOCATIONS[cause](site, mei))
+
+    assert site.execute(*mei.flags).status == 1
+
+    assert provider.calls == []
+    assert site.count("prompts_run") == 0
+    [(outcome, reasons)] = site.audit("prompt.execute")
+    assert outcome != "allowed"
+    assert reasons == cause
+
+
+def test_a_publication_after_planning_is_the_one_that_runs(site, provider, after_planning):
+    after_planning(lambda: site.publish(json_prompt("Second: {{text}}", "text")))
+
+    assert site.execute().status == 0
+    assert [call.text for call in provider.calls] == ["Second: Hi"]
+
+
+def test_the_loser_of_a_race_replays(site, provider, after_planning):
+    after_planning(site.execute)
+
+    assert site.execute().status == 3
+    assert len(provider.calls) == 1
+
+
+def test_a_replay_needs_current_access(site):
+    mei = site.add_member("mei", "operator")
+    site.execute(*mei.flags)
+    site.ok("access", "revoke", "mei")
+
+    assert site.execute(*mei.flags).reason == "forbidden"
+
+
+@pytest.mark.parametrize("identity_type", ["api_app", "mcp_client", "agent"])
+def test_only_a_user_executes_from_the_command_line(site, provider, identity_type):
+    robot = site.add_member("robot", "operator", type=identity_type)
+
+    assert site.execute(*robot.flags).reason == "authentication_required"
+    assert provider.calls == []
+    assert site.audit("prompt.execute") == [
+        ("authentication_rejected", "strong_authentication_required")
+    ]
+
+
+def test_the_credential_must_be_private_and_inside_the_root(site, provider):
+    mei = site.add_member("mei", "operator")
+    outside = mei.file.rename(site.folder / "mei.json")
+    assert "inside the root" in site.execute("--credential", outside).json["message"]
+
+    outside.rename(mei.file).chmod(0o640)
+    assert "mode 0640" in site.execute(*mei.flags).json["message"]
+    assert provider.calls == []
+
+
+@pytest.mark.parametrize("role", ["viewer", "publisher", "auditor"])
+def test_a_role_without_the_permissions_makes_no_call(site, provider, role):
+    assert site.execute(*site.add_member("mei", role).flags).reason == "forbidden"
+    assert provider.calls == []
+
+
+@pytest.mark.parametrize("lacking", ["run.start", "model.invoke", "secret.use"])
+def test_each_of_the_three_permissions_is_needed(site, provider, monkeypatch, lacking):
+    # No role holds just two of them, so one is made to.
+    mei = site.add_member("mei", "operator")
+    narrowed = Role.OPERATOR.permissions - {Permission(lacking)}
+    monkeypatch.setitem(roles._PERMISSIONS, Role.OPERATOR, narrowed)
+
+    assert lacking in site.execute(*mei.flags).json["message"]
+    assert provider.calls == []
+
+
+def test_the_feature_head_gates_execution(site, provider):
+    assert site.ok("feature", "deactivate")["state"] == "inactive"
+    assert site.execute().reason == "ai_inactive"
+    assert provider.calls == []
+
+    assert site.ok("feature", "activate")["version"] == 3
+    assert site.execute().status == 0
+
+
+def test_no_audit_row_no_action(site, provider):
+    site.sql("ALTER TABLE audit_securityaudit RENAME TO elsewhere")
+
+    assert site.execute().reason == "unavailable"
+    assert site.refused("prompt", "inspect", "notes") == "unavailable"
+    assert site.refused("package", "withdraw", "notes") == "unavailable"
+    assert site.refused("provider", "remove", "acme") == "unavailable"
+
+    assert (provider.calls, site.count("prompts_run"), site.count("packages_publication")) == (
+        [],
+        0,
+        1,
+    )
+    assert "acme" in (site.root / "providers.json").read_text()

@@ -1,0 +1,109 @@
+"""Throwaway PostgreSQL clusters on loopback, for tests, drills and benchmarks."""
+
+import os
+import shutil
+import socket
+import subprocess
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+import psutil
+import psycopg
+
+
+def find_programs():
+    """The folder in QL3_TEST_PG_BIN, else that of `initdb` on PATH, else Debian's newest."""
+    if named := os.environ.get("QL3_TEST_PG_BIN"):
+        return Path(named)
+    if initdb := shutil.which("initdb"):
+        return Path(initdb).resolve().parent
+    return max(
+        (path.parent for path in Path("/usr/lib/postgresql").glob("*/bin/initdb")), default=None
+    )
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+class Cluster:
+    """Use as a context manager, which removes its processes and its folder."""
+
+    def __init__(self, **settings):
+        self.programs = find_programs()
+        self.port = free_port()
+        self.folder = Path(tempfile.mkdtemp(prefix="ql3-pg-"))
+        self.data = self.folder / "data"
+        self.log = self.folder / "server.log"
+        self._settings = settings
+        # PostgreSQL refuses to run as root.
+        self._user = "nobody" if os.geteuid() == 0 else None
+        if self._user:
+            shutil.chown(self.folder, self._user)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *exception):
+        self.kill()
+        shutil.rmtree(self.folder)
+
+    def url(self, database="postgres"):
+        return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
+
+    def run(self, program, *arguments):
+        finished = subprocess.run(
+            [self.programs / program, *map(str, arguments)],
+            user=self._user,
+            cwd=self.folder,
+            capture_output=True,
+            text=True,
+        )
+        assert finished.returncode == 0, f"{program}: {finished.stderr}"
+        return finished.stdout
+
+    def create(self):
+        options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
+        self.run("initdb", *options, "--no-sync", "--data-checksums", self.data)
+        return self.start()
+
+    def start(self):
+        settings = {
+            "port": self.port,
+            "listen_addresses": "127.0.0.1",
+            "dynamic_shared_memory_type": "mmap",
+            **self._settings,
+        }
+        options = " ".join(f"-c {name}={value}" for name, value in settings.items())
+        self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", f"{options} -k ''")
+        return self
+
+    def stop(self):
+        self.run("pg_ctl", "stop", "-D", self.data, "--mode=fast")
+
+    def kill(self):
+        """As a power cut would: every process at once, with no chance to clean up."""
+        pid_file = self.data / "postmaster.pid"
+        with suppress(FileNotFoundError, psutil.NoSuchProcess):
+            postmaster = psutil.Process(int(pid_file.read_text().split()[0]))
+            postmaster.suspend()
+            processes = [postmaster, *postmaster.children()]
+            for process in processes:
+                with suppress(psutil.NoSuchProcess):
+                    process.kill()
+            psutil.wait_procs(processes, timeout=0.5)
+            self._remove_shared_memory(pid_file)
+            pid_file.unlink()
+
+    def sql(self, statement, parameters=None, *, database="postgres"):
+        with psycopg.connect(self.url(database), autocommit=True) as session:
+            cursor = session.execute(statement, parameters)
+            return cursor.fetchall() if cursor.description else None
+
+    @staticmethod
+    def _remove_shared_memory(pid_file):
+        segment = pid_file.read_text().splitlines()[6].split()[1]
+        if shutil.which("ipcrm"):
+            subprocess.run(["ipcrm", "-m", segment], capture_output=True)

@@ -1,0 +1,143 @@
+"""A fake provider on loopback. Tests script what it does, and count the calls that it got."""
+
+import json
+import socket
+import struct
+import threading
+from contextlib import suppress
+from dataclasses import dataclass
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from tests.support.waiting import wait_until
+
+ANSWER = "All is well."
+USAGE = {"prompt_tokens": 11, "completion_tokens": 4, "total_tokens": 15}
+
+
+def completion(text=ANSWER, *, finish="stop", usage=USAGE, **fields):
+    choice = {"message": {"role": "assistant", "content": text}, "finish_reason": finish}
+    return {"model": "m1-2026", "choices": [choice], "usage": usage, **fields}
+
+
+def delta(text=None, *, finish=None):
+    return {"choices": [{"delta": {"content": text}, "finish_reason": finish}]}
+
+
+@dataclass
+class Received:
+    path: str
+    headers: dict
+    body: dict
+
+    @property
+    def text(self):
+        return "".join(message["content"] for message in self.body["messages"])
+
+
+class Exchange(BaseHTTPRequestHandler):
+    """One call, with the moves that a script can make."""
+
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def do_POST(self):
+        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        self.call = Received(self.path, headers, body)
+        self.server.calls.append(self.call)
+        try:
+            self.server.script(self)
+        except OSError:
+            self.close_connection = True
+            self.server.hung_up.set()
+
+    def log_message(self, *arguments):
+        pass
+
+    def send(self, body, status=200, headers=None):
+        content = body if isinstance(body, bytes) else json.dumps(body).encode()
+        self.send_response(status)
+        for name, value in {"content-length": len(content), **(headers or {})}.items():
+            self.send_header(name, str(value))
+        self.end_headers()
+        self.wfile.write(content)
+
+    def begin(self, content_type="text/event-stream"):
+        """Start a body that ends when the connection closes."""
+        self.send_response(200)
+        self.send_header("content-type", content_type)
+        self.send_header("connection", "close")
+        self.end_headers()
+
+    def event(self, data):
+        text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
+        self.wfile.write(f"data: {text}\n\n".encode())
+
+    def answer(self, text=ANSWER, *, finish="stop", usage=USAGE):
+        if not self.call.body.get("stream"):
+            return self.send(completion(text, finish=finish, usage=usage))
+        self.begin()
+        for start in range(0, len(text), 4):
+            self.event(delta(text[start : start + 4]))
+        return self.end_stream(finish=finish, usage=usage)
+
+    def end_stream(self, *, finish="stop", usage=USAGE):
+        self.event(delta(finish=finish))
+        self.event({"choices": [], "usage": usage})
+        self.event("[DONE]")
+
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close_connection = True
+
+    def released_within(self, seconds):
+        return self.server.released.wait(seconds)
+
+
+class FakeProvider(ThreadingHTTPServer):
+    request_queue_size = 512
+    block_on_close = False
+
+    def __init__(self, port=0, tls=None):
+        super().__init__(("127.0.0.1", port), Exchange)
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/v1"
+        self.calls = []
+        self.script = Exchange.answer
+        self.released = threading.Event()
+        self.hung_up = threading.Event()
+
+    def __enter__(self):
+        threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()
+        return self
+
+    def __exit__(self, *exception):
+        self.released.set()
+        self.shutdown()
+        self.server_close()
+
+    def handle_error(self, request, address):
+        with suppress(ConnectionError):
+            raise
+
+    def answers(self, text=ANSWER, **details):
+        self.script = lambda exchange: exchange.answer(text, **details)
+
+    def sends(self, body, status=200, headers=None):
+        self.script = lambda exchange: exchange.send(body, status, headers)
+
+    def holds(self, seconds=120):
+        """Take each call, and answer only after `release()` or this long."""
+
+        def script(exchange):
+            exchange.released_within(seconds)
+            exchange.answer()
+
+        self.script = script
+
+    def release(self):
+        self.released.set()
+
+    def wait_for_calls(self, count=1):
+        wait_until(lambda: len(self.calls) >= count)
