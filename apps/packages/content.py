@@ -11,6 +11,21 @@ class Parameter(Document, kw_only=True):
     name: str
     description: str | None = None
     required: bool
+    # Whether a command line gives it as JSON, and not as text.
+    is_json: bool = False
+
+
+class Dotprompt(Document, kw_only=True):
+    """What publishing found in a .prompt file, so that executing reads no YAML.
+
+    Schemas and defaults are JSON text, since a canonical publication would sort their keys, and
+    a model writes an answer's fields in the order of its schema.
+    """
+
+    body: tuple[int, int]
+    input_schema: str
+    defaults: str
+    output_schema: str | None = None
 
 
 class Prompt(Document, kw_only=True):
@@ -18,12 +33,19 @@ class Prompt(Document, kw_only=True):
     name: str
     description: str | None = None
     parameters: list[Parameter]
+    # Of a .prompt file this is the whole text, and `dotprompt.body` says where its body lies.
     template: str
+    dotprompt: Dotprompt | None = None
     # The prompt's own settings. A caller's beat them, and they beat the project's defaults.
     model: str | None = None
     max_output_tokens: int | None = None
     temperature: float | None = None
-    output_schema: dict[str, Any] | None = None
+
+    @property
+    def output_schema(self) -> dict[str, Any] | None:
+        """A JSON Schema with no $ref. An empty one asks for any JSON."""
+        text = self.dotprompt and self.dotprompt.output_schema
+        return msgspec.json.decode(text, type=dict[str, Any]) if text else None
 
 
 class Package(Document, kw_only=True):
@@ -32,11 +54,15 @@ class Package(Document, kw_only=True):
     version: str | None = None
     description: str | None = None
     prompts: list[Prompt]
+    partials: dict[str, str] = {}
 
     def prompt(self, prompt_id: str) -> Prompt | None:
         return next((prompt for prompt in self.prompts if prompt.id == prompt_id), None)
 
 
+Role = Literal["system", "user", "assistant"]
+
+
 class Message(msgspec.Struct, frozen=True):
-    role: Literal["system", "user", "assistant"]
+    role: Role
     content: str

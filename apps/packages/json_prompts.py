@@ -1,16 +1,18 @@
 """QingLong's JSON prompts: `{{name}}` is replaced by its value, and all else is literal."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from typing import Literal
 
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET, UnsetType, to_builtins
 
 from apps.packages.content import Parameter, Prompt
 from qinglong.core.documents import Document, read_document
 from qinglong.core.identifiers import PARAMETER_NAME
 
+_SCHEMA = "qinglong/plugin-package-prompt-resource@v1"
 _PLACEHOLDER = re.compile(r"\{\{(" + PARAMETER_NAME.pattern + r")\}\}")
 
 
@@ -29,7 +31,7 @@ class _PromptFile(Document, kw_only=True):
     parameters: list[_Parameter]
 
 
-def read_json_prompt(source: bytes) -> Prompt:
+def read_json_prompt(source: bytes | str) -> Prompt:
     file = read_document(source, _PromptFile, "The prompt")
     return Prompt(
         id=file.id,
@@ -41,6 +43,11 @@ def read_json_prompt(source: bytes) -> Prompt:
             for each in file.parameters
         ],
     )
+
+
+def write_json_prompt(prompt: Prompt) -> str:
+    fields = {"schema": _SCHEMA, **to_builtins(prompt)}
+    return json.dumps(fields, indent=2, ensure_ascii=False) + "\n"
 
 
 def placeholder_problems(prompt: Prompt) -> Iterator[str]:

@@ -9,6 +9,7 @@ from django.db import Error, connection
 from apps.packages.content import Package
 from apps.packages.models import Head, Publication, State
 from qinglong.core.documents import Document
+from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
 
 # LIMIT 2 lets a duplicate be noticed, where LIMIT 1 would pick one of the two.
@@ -67,6 +68,20 @@ def load(current: Current, project_id: str, package_name: str) -> Published:
     """A digest fixes its document, so this may be remembered. Which one is current may not."""
     stored = Publication.objects.values_list("document", flat=True).get(id=current.publication_id)
     return _verified(stored, current.digest, project_id, package_name)
+
+
+def find_publication(project_id: str, name: str, generation: int | None = None) -> Publication:
+    """That generation of the package, or else its latest."""
+    PACKAGE_NAME.check(name, "package name")
+    rows = Publication.objects.filter(project_id=project_id, package_name=name)
+    if generation is not None:
+        rows = rows.filter(generation=generation)
+    if row := rows.order_by("-generation").first():
+        return row
+    if generation is None:
+        raise package_not_found(project_id, name)
+    message = f"Package {name} has no generation {generation}."
+    raise Refusal(Reason.PACKAGE_NOT_FOUND, message, hint=f"ql3 package history {name}")
 
 
 def open_publication(row: Publication) -> Published:

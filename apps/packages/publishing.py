@@ -1,4 +1,4 @@
-"""Moving a package's head: publish, withdraw and quarantine each add a generation."""
+"""Moving a package's head: publish, rollback, withdraw and quarantine each add a generation."""
 
 import hashlib
 
@@ -10,9 +10,12 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.models import Head, Publication, Quarantine, State
-from apps.packages.publications import Published, open_publication, package_not_found
+from apps.packages.publications import (
+    Published,
+    find_publication,
+    open_publication,
+)
 from qinglong.core.clock import now_ms
-from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
 
 
@@ -24,17 +27,17 @@ class Change(msgspec.Struct, frozen=True):
 def publish_package(*, caller: Caller, project_id: str, package: Package) -> Change:
     action = _action(caller, "package.publish", project_id, package.name)
     with action.changing():
-        quarantined = Quarantine.objects.filter(
-            project_id=project_id, content_digest=_content_digest(package)
-        )
-        if package.prompts and quarantined.exists():
-            raise Refusal(
-                Reason.POLICY_REJECTED,
-                f"These prompts are quarantined in project {project_id}.",
-                hint="Change them, then publish again.",
-            )
-        state = State.ACTIVE if package.prompts else State.ABSENT
-        return _advance(action, project_id, _current(project_id, package.name), package, state)
+        return _activate(action, project_id, package)
+
+
+def roll_back_package(*, caller: Caller, project_id: str, name: str, generation: int) -> Change:
+    """Publish an earlier generation's content again, as a new generation."""
+    action = _action(caller, "package.rollback", project_id, name)
+    with action.changing():
+        package = open_publication(find_publication(project_id, name, generation)).package
+        change = _activate(action, project_id, package)
+        action.detail = f"{action.detail} from={generation}"
+        return change
 
 
 def withdraw_package(*, caller: Caller, project_id: str, name: str) -> Change:
@@ -62,10 +65,22 @@ def _current(project_id: str, name: str) -> Publication | None:
     return head.publication if head else None
 
 
+def _activate(action: Action, project_id: str, package: Package) -> Change:
+    quarantined = Quarantine.objects.filter(
+        project_id=project_id, content_digest=_content_digest(package)
+    )
+    if package.prompts and quarantined.exists():
+        raise Refusal(
+            Reason.POLICY_REJECTED,
+            f"These prompts are quarantined in project {project_id}.",
+            hint="Change them, then publish again.",
+        )
+    state = State.ACTIVE if package.prompts else State.ABSENT
+    return _advance(action, project_id, _current(project_id, package.name), package, state)
+
+
 def _withdraw(action: Action, project_id: str, name: str) -> Change:
-    current = _current(project_id, PACKAGE_NAME.check(name, "package name"))
-    if current is None:
-        raise package_not_found(project_id, name)
+    current = find_publication(project_id, name)
     package = open_publication(current).package
     return _advance(action, project_id, current, package, State.WITHDRAWN)
 
@@ -111,7 +126,7 @@ def _already_holds(current: Publication, package: Package, state: State) -> bool
 
 
 def _content_digest(package: Package) -> str:
-    return hashlib.sha256(_canonical(package.prompts)).hexdigest()
+    return hashlib.sha256(_canonical([package.prompts, package.partials])).hexdigest()
 
 
 def _canonical(value: object) -> bytes:

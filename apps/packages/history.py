@@ -1,0 +1,62 @@
+"""Reading what a generation says, and how two differ. Both show templates."""
+
+import difflib
+import io
+import json
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.packages.content import Package
+from apps.packages.json_prompts import write_json_prompt
+from apps.packages.publications import Published, find_publication, open_publication
+
+
+def read_publication(
+    *, caller: Caller, project_id: str, name: str, generation: int | None = None
+) -> Published:
+    """That generation, or else the current one. `files_of` gives its package as text."""
+    action = Action(caller, "package.read", project_id, Permission.TEMPLATE_READ, target=name)
+    with action.reading():
+        published = open_publication(find_publication(project_id, name, generation))
+        action.detail = f"generation={published.generation}"
+    return published
+
+
+def diff_generations(*, caller: Caller, project_id: str, name: str, old: int, new: int) -> str:
+    """A unified diff, which is empty if the two hold the same content."""
+    action = Action(caller, "package.diff", project_id, Permission.TEMPLATE_READ, target=name)
+    action.detail = f"old={old} new={new}"
+    with action.reading():
+        before, after = (
+            files_of(open_publication(find_publication(project_id, name, generation)).package)
+            for generation in (old, new)
+        )
+    return "".join(
+        line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
+        for path in sorted(before | after)
+        for line in difflib.unified_diff(
+            io.StringIO(before.get(path)).readlines(),
+            io.StringIO(after.get(path)).readlines(),
+            f"{old}/{path}" if path in before else "/dev/null",
+            f"{new}/{path}" if path in after else "/dev/null",
+        )
+    )
+
+
+def files_of(package: Package) -> dict[str, str]:
+    """By path, the files of a folder that would publish this same package."""
+    metadata = {
+        "name": package.name,
+        "displayName": package.display_name,
+        "version": package.version,
+        "description": package.description,
+    }
+    given = {"metadata": {key: value for key, value in metadata.items() if value is not None}}
+    files = {"package.json": json.dumps(given, indent=2, ensure_ascii=False) + "\n"}
+    for prompt in package.prompts:
+        if prompt.dotprompt:
+            files[f"prompts/{prompt.id}.prompt"] = prompt.template
+        else:
+            files[f"prompts/{prompt.id}.json"] = write_json_prompt(prompt)
+    return files | {f"prompts/_{name}.prompt": text for name, text in package.partials.items()}
