@@ -5,29 +5,32 @@ import os
 import signal
 import sys
 from importlib.util import find_spec
+from typing import TYPE_CHECKING
 
-import django
-from django.conf import settings
-from django.core import management
-
-from qinglong.core.refusals import Refusal
+from qinglong.core.refusals import Refusal, invalid
 from qinglong.core.reports import Exit, print_refusal, tell
+
+# Django is imported late throughout: `serve` must patch the standard library first.
+if TYPE_CHECKING:
+    from django.core.management import BaseCommand
 
 # Each command's app and summary, so that running one, or listing all, imports no other.
 COMMANDS = {
     "init": ("console", "Create the root, its keys and its database"),
     "demo": ("console", "Take a tour in a throwaway root"),
-    "provider": ("gateway", "Add providers, set their keys and the project's policy"),
+    "provider": ("console", "Add providers, set their keys and the project's policy"),
     "package": ("packages", "Write, check and publish packages of prompts"),
     "prompt": ("prompts", "List and run published prompts"),
-    "access": ("access", "Manage projects, roles and tokens"),
+    "budget": ("prompts", "Put a ceiling on calls, tokens and cost"),
+    "access": ("console", "Manage projects, roles and tokens"),
     "feature": ("access", "Turn all execution off or on"),
     "audit": ("console", "Review who did what"),
+    "serve": ("console", "Serve the REST API and the admin"),
     "migrate": ("console", "Bring the database up to date after an upgrade"),
 }
 
 # These must see the server's tables too, where the server is installed.
-_NEEDS_EVERY_TABLE = {"init", "migrate"}
+_NEEDS_EVERY_TABLE = {"init", "migrate", "serve"}
 
 
 def ql3() -> None:
@@ -54,8 +57,10 @@ def manage() -> None:
     if name.startswith("ql3_") and name.removeprefix("ql3_") in COMMANDS:
         _run(name.removeprefix("ql3_"), arguments)
     else:
+        from django.core.management import execute_from_command_line
+
         os.environ.setdefault("DJANGO_SETTINGS_MODULE", _fullest_settings())
-        management.execute_from_command_line()
+        execute_from_command_line()
 
 
 def overview() -> str:
@@ -65,9 +70,11 @@ def overview() -> str:
     )
 
 
-def load_command(name: str) -> management.BaseCommand:
+def load_command(name: str) -> "BaseCommand":
+    from django.core.management import load_command_class
+
     app, _ = COMMANDS[name]
-    return management.load_command_class(f"apps.{app}", f"ql3_{name}")
+    return load_command_class(f"apps.{app}", f"ql3_{name}")
 
 
 def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) -> None:
@@ -77,6 +84,8 @@ def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) ->
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         _configure(name, arguments, usage_as_qinglong)
+        import django
+
         django.setup(set_prefix=False)
         load_command(name).run_from_argv(["ql3", f"ql3_{name}", *arguments])
     except Refusal as refusal:
@@ -91,17 +100,37 @@ def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) ->
 
 def _configure(name: str, arguments: list[str], usage_as_qinglong: bool) -> None:
     if name == "prompt":
+        from django.conf import settings
+
         from qinglong.settings import command_file
 
         # A command file chooses the database, so it is read before Django is set up.
         if path := command_file.named_in(arguments, usage_as_qinglong=usage_as_qinglong):
             settings.configure(**command_file.settings_from(path, action=arguments[0]))
             return
+    if name == "serve":
+        _prepare_to_serve(arguments)
     lean = name not in _NEEDS_EVERY_TABLE
     module = "qinglong.settings.commands" if lean else _fullest_settings()
     os.environ["DJANGO_SETTINGS_MODULE"] = module
 
 
+def _prepare_to_serve(arguments: list[str]) -> None:
+    if not _server_is_installed():
+        hint = 'In the checkout: pip install ".[server]"'
+        raise invalid("`ql3 serve` needs the server extra.", hint=hint)
+    from gevent import monkey
+
+    # Before Django or psycopg is imported, or they would keep the blocking originals.
+    monkey.patch_all()
+    os.environ["QL3_SERVING"] = "true"
+    if "--ai" in arguments:
+        os.environ["QL3_CLUSTER_AI_ENABLED"] = "true"
+
+
 def _fullest_settings() -> str:
-    server = "qinglong.settings.server"
-    return server if find_spec("axes") and find_spec(server) else "qinglong.settings.commands"
+    return "qinglong.settings.server" if _server_is_installed() else "qinglong.settings.commands"
+
+
+def _server_is_installed() -> bool:
+    return all(find_spec(module) for module in ("gevent", "gunicorn", "rest_framework", "axes"))

@@ -47,6 +47,17 @@ def install(*, ai_active: bool) -> bool:
     return not existing_id
 
 
+def store_root_credential(token: Token, owner: Identity) -> None:
+    store_credential(
+        token,
+        identity_id=owner.id,
+        issuer_id=owner.id,
+        ceiling=Role.OWNER,
+        project_id=None,
+        expires_at_ms=None,
+    )
+
+
 def _make_root() -> None:
     root = paths().root
     with file_errors(root, what="The root", verb="created"):
@@ -78,6 +89,7 @@ def _make_env_file() -> None:
     text = path.read_text("utf-8-sig") if path.exists() else ""
     wanted = {
         "QL3_SECRET_KEY": secrets.token_urlsafe(48),
+        "QL3_METRICS_TOKEN": secrets.token_urlsafe(32),
         # Without it, a later command that lacks the variable would look for SQLite.
         "QL3_DATABASE_URL": settings.QL3_DATABASE_URL,
     }
@@ -98,14 +110,7 @@ def _make_owner(installation_id: str, *, ai_active: bool) -> None:
         Pepper.objects.create(number=KeyringFile.PEPPERS.read().active)
         owner = Identity.objects.create(name=FIRST_USER, installation_owner=True, password="!")
         create_project(FIRST_PROJECT, owner_id=owner.id)
-        store_credential(
-            read_credential_file(paths().credential),
-            identity_id=owner.id,
-            issuer_id=owner.id,
-            ceiling=Role.OWNER,
-            project_id=None,
-            expires_at_ms=None,
-        )
+        store_root_credential(read_credential_file(paths().credential), owner)
         action = Action(
             local_caller(None), "installation.init", FIRST_PROJECT, Permission.INSTALLATION_MANAGE
         )

@@ -1,6 +1,6 @@
 """Admitting a plan: the one transaction that checks all authority again and claims the id."""
 
-import os
+import secrets
 import uuid
 
 import msgspec
@@ -10,7 +10,9 @@ from apps.access.feature import require_ai_active
 from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.packages.publications import find_current
-from apps.prompts.models import Run
+from apps.prompts.budgets.limits import project_limits
+from apps.prompts.budgets.reserving import charge, check_budgets, upper_bound
+from apps.prompts.models import Price, Run
 from apps.prompts.planning import Plan
 from apps.prompts.receipts import admission_receipt
 from apps.prompts.settlement import settle_failure
@@ -25,6 +27,7 @@ class Admitted(msgspec.Struct, frozen=True):
     run: Run
     plan: Plan
     binding: ProviderBinding
+    price: Price | None
 
 
 class Overtaken(Exception):
@@ -40,7 +43,7 @@ def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
         # No call will be made. If the claim did commit, saying so frees its id.
         if admitted:
             doubt.spent = Spent.NO
-            settle_failure(admitted.run, doubt, patient=False)
+            settle_failure(admitted.run, doubt, admitted.price, patient=False)
         raise
     return admitted
 
@@ -61,19 +64,21 @@ def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     )
     audit_row = action.record_allowed()
     run = _new_run(plan, attempt, decision.subject.id, audit_row.event_id)
+    price = Price.objects.filter(provider=run.provider, model=run.model).first()
+    charge(run, upper_bound(plan.call), price)
     try:
         run.save(force_insert=True)
     except IntegrityError:
         raise Overtaken from None
+    check_budgets(run, plan.policy, project_limits(target.project_id, plan.policy))
     admission_receipt(run).save(force_insert=True)
-    return Admitted(run, plan, binding)
+    return Admitted(run, plan, binding, price)
 
 
 def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UUID) -> Run:
     admitted_at_ms = now_ms()
     return Run(
-        # Time first, so that new runs land together at the end of the index.
-        id=uuid.UUID(bytes=admitted_at_ms.to_bytes(6) + os.urandom(10)),
+        id=uuid.UUID(int=Run.first_id_at(admitted_at_ms).int + secrets.randbits(80)),
         project_id=plan.target.project_id,
         request_id=plan.request.request_id,
         attempt=attempt,

@@ -40,6 +40,10 @@ class ExecuteOptions(Options, kw_only=True):
     prompt_output_keyring_path: str | None = None
 
 
+class OutputOptions(Options, kw_only=True):
+    prompt_output_keyring_path: str
+
+
 _OPTION_FOR_PATH = {
     "root": "deployment_root",
     "database": "database_path",
@@ -100,7 +104,12 @@ class InspectExecution(_Command, tag="prompt.execution.inspect"):
     request: ExecutionRequest
 
 
-CommandFile = Inspect | Execute | InspectExecution
+class ReadOutput(_Command, tag="prompt.execution.output.read"):
+    options: OutputOptions
+    request: ExecutionRequest
+
+
+CommandFile = Inspect | Execute | InspectExecution | ReadOutput
 
 # What each action of `ql3 prompt` accepts in a command file.
 ACTIONS: dict[str, Any] = {
@@ -108,6 +117,7 @@ ACTIONS: dict[str, Any] = {
     "inspect": Inspect,
     "execute": Execute,
     "status": InspectExecution,
+    "output": ReadOutput,
 }
 
 

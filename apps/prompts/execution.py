@@ -10,6 +10,7 @@ from apps.access.roles import Permission
 from apps.gateway.calls import Failure, Reply
 from apps.gateway.client import Exchange
 from apps.prompts.admission import Admitted, Overtaken, admit
+from apps.prompts.outputs import live_answer_of
 from apps.prompts.planning import Plan, plan_execution
 from apps.prompts.replay import confirm_replay
 from apps.prompts.requests import Request, Target
@@ -63,8 +64,8 @@ def execution(
         return
     release_connection()
     reply = yield from _call(begun, interruptible)
-    settle_success(begun.run, reply)
-    yield Result(begun.run, replayed=False, text=reply.text)
+    kept = settle_success(begun.run, reply, begun.price, begun.plan.request)
+    yield Result(begun.run, replayed=False, text=reply.text, kept=kept)
 
 
 def _begin(
@@ -99,7 +100,8 @@ def _claim_or_replay(action: Action, target: Target, request: Request) -> Admitt
         earlier = latest_attempt(target.project_id, request.request_id)
         if earlier and earlier.spent != Spent.NO:
             confirm_replay(action, target, request, earlier)
-            return Result(earlier, replayed=True)
+            kept = live_answer_of(earlier) if request.keep_ms else None
+            return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
         plan = plan_execution(target, request)
         try:
@@ -121,12 +123,13 @@ def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[str, No
         _check_answer(plan, exchange.reply)
     except Refusal as refusal:
         refusal.spent = refusal.spent or Spent.NO  # Only opening the key leaves it unsaid.
-        settle_failure(run, refusal)
+        settle_failure(run, refusal, admitted.price)
         raise
     except BaseException:
         spent = Spent.MAYBE if exchange and exchange.sent else Spent.NO
         message = "The call was stopped before its answer was complete."
-        settle_failure(run, Failure(Reason.OUTCOME_UNKNOWN, message, spent=spent), cancelled=True)
+        stopped = Failure(Reason.OUTCOME_UNKNOWN, message, spent=spent)
+        settle_failure(run, stopped, admitted.price, cancelled=True)
         raise
     return exchange.reply
 

@@ -1,5 +1,6 @@
 """The record of an execution. It says what happened, and nothing of what was said."""
 
+import uuid
 from typing import Any
 
 from django.db import models
@@ -66,6 +67,9 @@ class Run(AppendOnly):
     echoed_model = models.CharField(max_length=128, null=True)
     input_tokens = models.IntegerField(null=True)
     output_tokens = models.IntegerField(null=True)
+    # What budgets count: first the reservation, then the real usage if that becomes known.
+    charged_tokens = models.BigIntegerField()
+    cost_micros = models.BigIntegerField(null=True)
     # The refusal, in our own words, for a replay to repeat.
     reason = models.CharField(max_length=32, null=True)
     message = models.TextField(null=True)
@@ -92,6 +96,15 @@ class Run(AppendOnly):
             )
         ]
 
+    @staticmethod
+    def first_id_at(at_ms: int) -> uuid.UUID:
+        """An id begins with its admission time, so the primary key also orders runs by time."""
+        return uuid.UUID(int=at_ms << 80)
+
+    @property
+    def estimated(self) -> bool:
+        return self.spent != Spent.NO and self.input_tokens is None
+
     @property
     def target(self) -> str:
         return f"{self.package_name}/{self.prompt_id}"
@@ -111,3 +124,84 @@ class Receipt(AppendOnly):
     kind = models.CharField(max_length=16, choices=Kind)
     at_ms = models.BigIntegerField()
     digest = models.CharField(max_length=64)
+
+
+class KeptAnswer(models.Model):
+    """An answer that its caller asked to keep, encrypted, until it expires."""
+
+    run = models.OneToOneField(
+        Run, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="kept_answer"
+    )
+    expires_at_ms = models.BigIntegerField(db_index=True)
+    output_bytes = models.IntegerField()
+    content_digest = models.CharField(max_length=64)
+    retention_digest = models.CharField(max_length=64)
+    key_id = models.IntegerField()
+    ciphertext = models.BinaryField()
+
+    def context(self) -> list[str]:
+        """What the ciphertext is bound to: it opens for no other run, asker or expiry."""
+        run = self.run
+        facts = [run.project_id, run.id.hex, run.identity_id, self.expires_at_ms]
+        return ["kept-answer@v1", *map(str, facts)]
+
+
+class Price(models.Model):
+    """What a model costs, in millionths of the operator's currency per million tokens."""
+
+    provider = models.CharField(max_length=128)
+    model = models.CharField(max_length=128)
+    input_micros = models.BigIntegerField()
+    output_micros = models.BigIntegerField()
+
+    class Meta:
+        constraints = [models.UniqueConstraint(fields=["provider", "model"], name="one_price")]
+
+    def cost_micros(self, input_tokens: int, output_tokens: int) -> int:
+        """Rounded up, so that no number of small calls comes free."""
+        return -(-(input_tokens * self.input_micros + output_tokens * self.output_micros) // 10**6)
+
+
+class Window(models.TextChoices):
+    MINUTE = "minute"
+    HOUR = "hour"
+    DAY = "day"
+    MONTH = "month"
+
+
+class Budget(models.Model):
+    """A ceiling for one window: for the whole project, or for each of its callers alone."""
+
+    project = models.ForeignKey(Project, models.PROTECT, db_index=False)
+    window = models.CharField(max_length=8, choices=Window)
+    per_caller = models.BooleanField()
+    max_calls = models.BigIntegerField(null=True)
+    max_tokens = models.BigIntegerField(null=True)
+    max_cost_micros = models.BigIntegerField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "window", "per_caller"], name="one_budget")
+        ]
+
+
+class Tally(models.Model):
+    """The sum of the settled runs of one window, so that admission need not add them up."""
+
+    WHOLE_PROJECT = 0
+
+    project = models.ForeignKey(Project, **_UNLOCKED)
+    # An identity's id, or WHOLE_PROJECT.
+    caller_id = models.BigIntegerField()
+    starts_at_ms = models.BigIntegerField()
+    ends_at_ms = models.BigIntegerField()
+    calls = models.BigIntegerField()
+    tokens = models.BigIntegerField()
+    cost_micros = models.BigIntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "caller_id", "starts_at_ms", "ends_at_ms"], name="one_tally"
+            )
+        ]

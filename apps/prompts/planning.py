@@ -30,10 +30,8 @@ def plan_execution(target: Target, request: Request) -> Plan:
     publication, package, prompt = _active_prompt(target)
     manifest = read_manifest()
     policy = project_policy(manifest, target.project_id)
-    if policy.project_quota or policy.max_cost_micros is not None:
-        raise Refusal(
-            Reason.POLICY_REJECTED, "The manifest sets a budget, which cannot be enforced."
-        )
+    if request.keep_ms is not None:
+        KeyringFile.OUTPUTS.read()  # Without it, refuse now: the answer could not be kept.
     provider, model = choose(
         manifest, policy, provider=request.provider, model=request.model, prompt_model=prompt.model
     )

@@ -16,7 +16,7 @@ def admission_receipt(run: Run) -> Receipt:
 def finalization_receipt(run: Run) -> Receipt:
     assert run.finished_at_ms is not None
     outcome = [run.status, run.spent, run.reason, run.finish_reason]
-    usage = [run.input_tokens, run.output_tokens]
+    usage = [run.input_tokens, run.output_tokens, run.charged_tokens, run.cost_micros]
     facts: list[object] = [admission_receipt(run).digest, outcome, usage, run.finished_at_ms]
     return _receipt(run, Receipt.Kind.FINALIZATION, run.finished_at_ms, facts)
 

@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from apps.packages.content import Parameter
-from qinglong.core.clock import MINUTE_MS
+from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from qinglong.core.identifiers import PACKAGE_NAME, PROMPT_ID, SLASHED_ID
 from qinglong.core.refusals import invalid
 
@@ -31,10 +31,6 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
         if not slash:
             raise invalid("A prompt is named PACKAGE/PROMPT, as in ops/summarize-log.")
         return cls(project_id, package_name, prompt_id)
-
-    def document(self) -> dict[str, str]:
-        fields: dict[str, str] = msgspec.to_builtins(self)
-        return fields
 
     def check(self) -> None:
         PACKAGE_NAME.check(self.package_name, "package name")
@@ -78,8 +74,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             raise invalid("The temperature must be from 0 to 2.")
         if not 1 <= self.timeout_ms <= MAX_TIMEOUT_MS:
             raise invalid("The timeout must be from 1 ms to 10 minutes.")
-        if self.keep_ms is not None:
-            raise invalid("Answers cannot be kept.")
+        if self.keep_ms is not None and not HOUR_MS <= self.keep_ms <= 365 * DAY_MS:
+            raise invalid("An answer is kept for at least 1h and at most 365d.")
 
     def values(self, declared: Callable[[], Sequence[Parameter]]) -> Values:
         return self.parameters(declared()) if callable(self.parameters) else self.parameters

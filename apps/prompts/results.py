@@ -1,30 +1,84 @@
 """The result of an execution, and its parts as QingLong's documents show them."""
 
-from typing import Any
+import hashlib
+from typing import Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
-from apps.prompts.models import Run, RunStatus
+from apps.prompts.models import KeptAnswer, Run, RunStatus
+from qinglong.core.documents import Document
 from qinglong.core.refusals import Reason, Refusal, Spent
+
+
+class Usage(Document):
+    input_tokens: int
+    output_tokens: int
+    total_tokens: int
+    cost_micros: int | UnsetType = UNSET
+
+
+class Answer(Document):
+    """`usage` is null when the provider reported none."""
+
+    provider: str
+    model: str
+    text: str
+    finish_reason: str
+    usage: Usage | None
+
+
+class Reference(
+    Document, tag_field="schema", tag="qinglong/plugin-package-prompt-output-artifact-reference@v1"
+):
+    """Names a kept answer."""
+
+    artifact_id: str
+    project_id: str
+    run_id: str
+    step_run_id: str
+    invocation_id: str
+    content_digest: str
+    output_bytes: int
+    retention_policy_digest: str
+    retention_eligible_at_ms: int
+    key_id: str
+    algorithm: Literal["aes-256-gcm"]
+    artifact_digest: str
+
+
+class Execution(Document):
+    invocation_id: str
+    run_id: str
+    step_run_id: str
+    run_status: str
+    run_version: int
+    event_sequence: int
+    step_status: str
+    step_version: int
+    admitted_at_ms: int
+    started_at_ms: int
+    finished_at_ms: int | None
+    finalized_at_ms: int | None
 
 
 class Result(msgspec.Struct, frozen=True):
     run: Run
     replayed: bool
-    # None on a replay: the answer went to whoever asked first.
+    # None on a replay, unless a kept answer has been read.
     text: str | None = None
+    kept: KeptAnswer | None = None
 
     def __repr__(self) -> str:
         return f"Result({self.run.request_id})"
 
     @property
-    def status(self) -> str:
+    def status(self) -> Literal["executed", "resumed", "existing"]:
         if self.replayed:
             return "existing"
         return "resumed" if self.run.attempt > 1 else "executed"
 
     def raise_if_failed(self) -> None:
-        """In our short forms, the replay of a failed run repeats its refusal."""
         run = self.run
         if run.status != RunStatus.SUCCEEDED:
             raise Refusal(
@@ -34,51 +88,60 @@ class Result(msgspec.Struct, frozen=True):
                 spent=Spent(run.spent),
             )
 
-    def answer(self) -> dict[str, Any] | None:
-        """QingLong's RESULT."""
+    def answer(self) -> Answer | None:
+        run = self.run
         if self.text is None:
             return None
-        return {
-            "provider": self.run.provider,
-            "model": self.run.model,
-            "text": self.text,
-            "finishReason": self.run.finish_reason,
-            "usage": usage_document(self.run),
-        }
+        return Answer(run.provider, run.model, self.text, str(run.finish_reason), usage_of(run))
+
+    def reference(self) -> Reference | None:
+        return reference_to(self.kept) if self.kept else None
 
 
-def run_ids(run: Run) -> dict[str, str]:
-    return {
-        "invocationId": f"ppi:{run.id.hex}",
-        "runId": f"ppr:{run.id.hex}",
-        "stepRunId": f"pps:{run.id.hex}",
-    }
+def run_ids(run: Run) -> tuple[str, str, str]:
+    """The invocation's, the run's and the step's."""
+    return f"ppi:{run.id.hex}", f"ppr:{run.id.hex}", f"pps:{run.id.hex}"
 
 
-def usage_document(run: Run) -> dict[str, int] | None:
+def usage_of(run: Run) -> Usage | None:
     if run.input_tokens is None or run.output_tokens is None:
         return None
-    return {
-        "inputTokens": run.input_tokens,
-        "outputTokens": run.output_tokens,
-        "totalTokens": run.input_tokens + run.output_tokens,
-    }
+    cost = UNSET if run.cost_micros is None else run.cost_micros
+    return Usage(run.input_tokens, run.output_tokens, run.input_tokens + run.output_tokens, cost)
 
 
-def execution_document(run: Run, *, with_outcome: bool) -> dict[str, Any]:
-    """QingLong's EXEC. A run has one step, so its counters follow from its status."""
+def execution_of(run: Run) -> Execution:
+    """A run has one step, so QingLong's counters follow from its status."""
     running = run.status == RunStatus.RUNNING
-    document = {
-        **run_ids(run),
-        "runStatus": run.status,
-        "runVersion": 3 if running else 5,
-        "eventSequence": 3 if running else 5,
-        "stepStatus": "lost" if run.lost else run.status,
-        "stepVersion": 2 if running else 3,
-        "admittedAtMs": run.admitted_at_ms,
-        "startedAtMs": run.admitted_at_ms,
-        "finishedAtMs": run.finished_at_ms,
-        "finalizedAtMs": run.finished_at_ms,
-    }
-    outcome = {"spent": run.spent, "reason": run.reason, "usage": usage_document(run)}
-    return document | outcome if with_outcome else document
+    return Execution(
+        *run_ids(run),
+        run_status=run.status,
+        run_version=3 if running else 5,
+        event_sequence=3 if running else 5,
+        step_status="lost" if run.lost else run.status,
+        step_version=2 if running else 3,
+        admitted_at_ms=run.admitted_at_ms,
+        started_at_ms=run.admitted_at_ms,
+        finished_at_ms=run.finished_at_ms,
+        finalized_at_ms=run.finished_at_ms,
+    )
+
+
+def reference_to(kept: KeptAnswer) -> Reference:
+    invocation_id, run_id, step_run_id = run_ids(kept.run)
+    # Not of the key or the ciphertext, so that a reference outlives a rotation.
+    identity = msgspec.json.encode([*kept.context(), kept.content_digest, kept.retention_digest])
+    return Reference(
+        artifact_id=f"pao:{kept.run.id.hex}",
+        project_id=kept.run.project_id,
+        run_id=run_id,
+        step_run_id=step_run_id,
+        invocation_id=invocation_id,
+        content_digest=kept.content_digest,
+        output_bytes=kept.output_bytes,
+        retention_policy_digest=kept.retention_digest,
+        retention_eligible_at_ms=kept.expires_at_ms,
+        key_id=f"k{kept.key_id}",
+        algorithm="aes-256-gcm",
+        artifact_digest=hashlib.sha256(identity).hexdigest(),
+    )

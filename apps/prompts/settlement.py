@@ -2,12 +2,25 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from apps.gateway.calls import Failure, Reply, Usage
-from apps.prompts.models import GRACE_MS, Run, RunStatus
+from apps.prompts.budgets.reserving import charge
+from apps.prompts.budgets.tallies import add_settled
+from apps.prompts.keeping import erase_expired, seal_answer
+from apps.prompts.models import GRACE_MS, KeptAnswer, Price, Receipt, Run, RunStatus
 from apps.prompts.receipts import finalization_receipt
+from apps.prompts.requests import Request
+from apps.prompts.status import as_readers_see
 from qinglong.core.clock import now_ms
-from qinglong.core.database import StorageFault, durable_transaction, release_connection
+from qinglong.core.database import (
+    StorageFault,
+    await_standby,
+    durable_transaction,
+    release_connection,
+    storage_errors,
+    truncate_write_ahead_log,
+)
 from qinglong.core.refusals import Reason, Refusal, Spent
 
 # Long enough to outlast a restart or a failover, and shorter than the grace period.
@@ -22,6 +35,8 @@ _OUTCOME_FIELDS = (
     "echoed_model",
     "input_tokens",
     "output_tokens",
+    "charged_tokens",
+    "cost_micros",
     "reason",
     "message",
 )
@@ -29,30 +44,41 @@ _OUTCOME_FIELDS = (
 logger = logging.getLogger(__name__)
 
 
-def settle_success(run: Run, reply: Reply) -> None:
-    _end(run, RunStatus.SUCCEEDED, Spent.YES, reply.usage)
+def settle_success(
+    run: Run, reply: Reply, price: Price | None, request: Request
+) -> KeptAnswer | None:
+    """Return the kept answer, if one was asked for and could be stored."""
+    _end(run, RunStatus.SUCCEEDED, Spent.YES, reply.usage, price)
     run.finish_reason, run.echoed_model = reply.finish, reply.echoed_model
-    _store_patiently(run, PATIENCE_SECONDS)
+    kept = None
+    if request.keep_ms is not None:
+        try:
+            kept = seal_answer(run, request, reply.text)
+        except Refusal as fault:
+            logger.warning("The answer to %s could not be kept. %s", run.request_id, fault.message)
+    if not _store_patiently(run, PATIENCE_SECONDS, kept) or kept is None:
+        return None
+    # Each new answer erases a few old ones, so nobody has to schedule a purge.
+    with suppress(StorageFault), storage_errors():
+        if erase_expired(KeptAnswer.objects.all(), limit=10):
+            truncate_write_ahead_log(patient=False)
+    return kept
 
 
 def settle_failure(
-    run: Run, refusal: Refusal, *, cancelled: bool = False, patient: bool = True
+    run: Run,
+    refusal: Refusal,
+    price: Price | None,
+    *,
+    cancelled: bool = False,
+    patient: bool = True,
 ) -> None:
     status = RunStatus.TIMED_OUT if refusal.reason is Reason.DEADLINE_EXCEEDED else RunStatus.FAILED
     usage = refusal.usage if isinstance(refusal, Failure) else None
-    _end(run, RunStatus.CANCELLED if cancelled else status, refusal.spent or Spent.MAYBE, usage)
+    spent = refusal.spent or Spent.MAYBE
+    _end(run, RunStatus.CANCELLED if cancelled else status, spent, usage, price)
     run.reason, run.message = refusal.reason, refusal.message
     _store_patiently(run, PATIENCE_SECONDS if patient else 0)
-
-
-def as_readers_see(run: Run) -> Run:
-    """Show a run whose process has vanished as lost, whether or not that is recorded yet."""
-    if run.status == RunStatus.RUNNING and run.deadline_at_ms + GRACE_MS <= now_ms():
-        _end(run, RunStatus.FAILED, Spent.MAYBE, None)
-        run.lost, run.finished_at_ms = True, run.deadline_at_ms + GRACE_MS
-        run.reason = Reason.OUTCOME_UNKNOWN
-        run.message = "The process that made the call never reported back. The model may have run."
-    return run
 
 
 def record_lost_runs(*, limit: int = 20) -> int:
@@ -64,29 +90,47 @@ def record_lost_runs(*, limit: int = 20) -> int:
     return len(runs)
 
 
-def _end(run: Run, status: RunStatus, spent: Spent, usage: Usage | None) -> None:
+def _end(
+    run: Run,
+    status: RunStatus,
+    spent: Spent,
+    usage: Usage | None = None,
+    price: Price | None = None,
+) -> None:
+    """With no usage to replace it, the reservation stays charged."""
     run.status, run.spent, run.finished_at_ms = status, spent, now_ms()
     if usage:
         run.input_tokens, run.output_tokens = usage.input_tokens, usage.output_tokens
+    if usage or spent is Spent.NO:
+        charge(run, usage or Usage(0, 0), price)
 
 
-def _store_patiently(run: Run, patience_seconds: float) -> None:
+def _store_patiently(run: Run, patience_seconds: float, kept: KeptAnswer | None = None) -> bool:
     """Never raises a storage fault: the caller must still get the answer that was paid for."""
     give_up_at, pause_seconds = time.monotonic() + patience_seconds, 0.05
     while True:
         try:
-            return _store(run)
+            return _store(run, kept)
         except StorageFault as fault:
             if time.monotonic() + pause_seconds > give_up_at:
                 logger.warning("Request %s could not be settled. %s", run.request_id, fault.message)
-                return None
+                return False
         release_connection()
         time.sleep(pause_seconds)
         pause_seconds = min(2 * pause_seconds, 1)
 
 
-def _store(run: Run) -> None:
+def _store(run: Run, kept: KeptAnswer | None = None) -> bool:
+    """Return whether the stored outcome is this one."""
     outcome = {field: getattr(run, field) for field in _OUTCOME_FIELDS}
+    receipt = finalization_receipt(run)
     with durable_transaction():
-        if Run.objects.filter(id=run.id, status=RunStatus.RUNNING).update(**outcome):
-            finalization_receipt(run).save(force_insert=True)
+        if not Run.objects.filter(id=run.id, status=RunStatus.RUNNING).update(**outcome):
+            # Settled already: perhaps by a try of ours whose commit went unconfirmed.
+            await_standby()
+            return Receipt.objects.filter(run_id=run.id, digest=receipt.digest).exists()
+        receipt.save(force_insert=True)
+        if kept:
+            kept.save(force_insert=True)
+        add_settled(run)
+    return True

@@ -3,9 +3,9 @@
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
-from apps.prompts.models import Run
+from apps.prompts.models import GRACE_MS, Run, RunStatus
 from apps.prompts.requests import Target
-from apps.prompts.settlement import as_readers_see
+from qinglong.core.clock import now_ms
 from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal
 
@@ -36,6 +36,16 @@ def latest_attempt(project_id: str, request_id: str) -> Run | None:
         Run.objects.filter(project_id=project_id, request_id=request_id).order_by("attempt").last()
     )
     return run and as_readers_see(run)
+
+
+def as_readers_see(run: Run) -> Run:
+    """Show a run whose process has vanished as lost, whether or not that is recorded yet."""
+    if run.status == RunStatus.RUNNING and run.deadline_at_ms + GRACE_MS <= now_ms():
+        run.status, run.lost = RunStatus.FAILED, True
+        run.finished_at_ms = run.deadline_at_ms + GRACE_MS
+        run.reason = Reason.OUTCOME_UNKNOWN
+        run.message = "The process that made the call never reported back. The model may have run."
+    return run
 
 
 def execution_not_found(target: Target, request_id: str) -> Refusal:

@@ -92,7 +92,18 @@ def duration_ms(text: str) -> int:
         raise argparse.ArgumentTypeError(refusal.message) from None
 
 
-def positive_integer(text: str) -> int:
-    if not re.fullmatch(r"[1-9][0-9]{0,14}", text):
-        raise argparse.ArgumentTypeError("must be a whole number above zero")
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise argparse.ArgumentTypeError("must be a whole number")
     return int(text)
+
+
+def positive_integer(text: str) -> int:
+    if not (number := whole_number(text)):
+        raise argparse.ArgumentTypeError("must be above zero")
+    return number
+
+
+def given(**values: Any) -> dict[str, Any]:
+    """The options that were given at all."""
+    return {name: value for name, value in values.items() if value is not None}

@@ -5,7 +5,7 @@ import socket
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from enum import Enum, auto
+from enum import Enum
 from typing import Any
 
 from django.conf import settings
@@ -17,8 +17,8 @@ from qinglong.core.watchdog import watchdog
 
 COMMIT_TIMEOUT_SECONDS = 5
 
-# Advisory lock keys: (namespace, 0) for the installation, and (namespace + 1, hash) per project.
-_LOCK_NAMESPACE = 0x514C3300
+# The first halves of advisory lock keys. The second half is a hash of the project's id.
+_INSTALLATION, _PROJECT, _BUDGET = range(0x514C3300, 0x514C3303)
 
 
 class StorageFault(Refusal):
@@ -39,8 +39,8 @@ class UnconfirmedCommit(StorageFault):
 
 
 class Lock(Enum):
-    SHARED = auto()
-    EXCLUSIVE = auto()
+    SHARED = "pg_advisory_xact_lock_shared"
+    EXCLUSIVE = "pg_advisory_xact_lock"
 
 
 @contextmanager
@@ -69,25 +69,50 @@ def lock_authority(project_id: str | None, lock: Lock) -> None:
     Admissions share it and changes take it alone. Row locks would not do: revoking a role is an
     INSERT. Read authority in a later statement, whose snapshot is taken after the wait.
     """
-    if connection.vendor != "postgresql":
-        return  # BEGIN IMMEDIATE has already made this the only writer.
-    take = "pg_advisory_xact_lock" if lock is Lock.EXCLUSIVE else "pg_advisory_xact_lock_shared"
     if project_id is None:
-        locks = f"{take}({_LOCK_NAMESPACE}, 0)"
+        _take_locks((_INSTALLATION, "", lock))
     else:
-        project_key = zlib.crc32(project_id.encode()) >> 1
-        locks = (
-            f"pg_advisory_xact_lock_shared({_LOCK_NAMESPACE}, 0), "
-            f"{take}({_LOCK_NAMESPACE + 1}, {project_key})"
-        )
+        _take_locks((_INSTALLATION, "", Lock.SHARED), (_PROJECT, project_id, lock))
+
+
+def lock_budget(project_id: str) -> None:
+    """Make the project's admissions take turns, until commit. Take it after claiming the id."""
+    _take_locks((_BUDGET, project_id, Lock.EXCLUSIVE))
+
+
+def await_standby() -> None:
+    """Make a commit that writes no row wait for the standby, and so vouch for those before it."""
+    if connection.vendor == "postgresql":
+        with connection.cursor() as cursor:
+            cursor.execute("SELECT pg_logical_emit_message(true, 'qinglong', '')")
+
+
+def truncate_write_ahead_log(*, patient: bool) -> bool:
+    """What SQLite has deleted lives on in its log until this. False if a reader was in the way."""
+    if connection.vendor != "sqlite":
+        return True
     with connection.cursor() as cursor:
-        cursor.execute(f"SELECT {locks}")
+        [usual_wait_ms] = cursor.execute("PRAGMA busy_timeout").fetchone()
+        cursor.execute(f"PRAGMA busy_timeout = {usual_wait_ms if patient else 0}")
+        busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        cursor.execute(f"PRAGMA busy_timeout = {usual_wait_ms}")
+    return not busy
 
 
 def release_connection() -> None:
     """Before a long wait, hand a server's connection back. A command keeps its only one."""
     if settings.QL3_SERVING:
         connection.close()
+
+
+def _take_locks(*locks: tuple[int, str, Lock]) -> None:
+    if connection.vendor != "postgresql":
+        return  # BEGIN IMMEDIATE has already made this the only writer.
+    calls = (
+        f"{lock.value}({kind}, {zlib.crc32(name.encode()) >> 1})" for kind, name, lock in locks
+    )
+    with connection.cursor() as cursor:
+        cursor.execute(f"SELECT {', '.join(calls)}")
 
 
 @contextmanager
@@ -133,7 +158,7 @@ def _describe(error: Error) -> StorageFault:
     # PostgreSQL's undefined table and column, and SQLite's general code for the same.
     if code in {"42P01", "42703", "SQLITE_ERROR"}:
         return StorageFault("The database's schema is not up to date.", hint="ql3 migrate")
-    if code == "25006":
+    if code == "25006" or "is read-only" in str(cause):
         return StorageFault(
             "The database is read-only.", hint="Point QL3_DATABASE_URL at the primary."
         )

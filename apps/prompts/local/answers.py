@@ -2,8 +2,9 @@
 
 import sys
 
+from apps.prompts.budgets.money import format_money
 from apps.prompts.models import Run
-from apps.prompts.results import usage_document
+from apps.prompts.results import usage_of
 from qinglong.core.reports import Exit, tell
 from qinglong.core.terminal import printable
 
@@ -32,7 +33,7 @@ def exit_for_answer(run: Run, *, quiet: bool) -> Exit:
 
 
 def describe_usage(run: Run) -> str:
-    usage = usage_document(run)
-    if usage is None:
-        return "unknown"
-    return f"{usage['inputTokens']} tokens in, {usage['outputTokens']} out"
+    cost = "" if run.cost_micros is None else f", cost {format_money(run.cost_micros)}"
+    if usage := usage_of(run):
+        return f"{usage.input_tokens} tokens in, {usage.output_tokens} out{cost}"
+    return f"unknown; estimated at {run.charged_tokens} tokens{cost}" if run.estimated else "none"

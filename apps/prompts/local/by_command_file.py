@@ -12,7 +12,7 @@ from apps.prompts.local import documents
 from apps.prompts.output_modes import retention_of
 from apps.prompts.requests import Request, Target
 from apps.prompts.status import read_status
-from qinglong.core.refusals import Refusal
+from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.reports import Exit, print_json, print_refusal
 
 
@@ -44,6 +44,21 @@ def _result(command: command_files.CommandFile) -> dict[str, Any]:
             target, request_id = _target(command.request), command.request.execution_request_id
             run = read_status(caller=caller, target=target, request_id=request_id)
             return documents.execution_inspected(target, request_id, run, with_outcome=False)
+        case command_files.ReadOutput():
+            return _read_output(caller, command.request)
+
+
+def _read_output(caller: Caller, asked: command_files.ExecutionRequest) -> dict[str, Any]:
+    from apps.prompts.outputs import read_output  # Loads cryptography.
+
+    target, request_id = _target(asked), asked.execution_request_id
+    try:
+        result = read_output(caller=caller, target=target, request_id=request_id)
+    except Refusal as refusal:
+        if refusal.reason is not Reason.OUTPUT_NOT_FOUND:
+            raise
+        result = None
+    return documents.output_read(target, request_id, result)
 
 
 def _execute(caller: Caller, asked: command_files.ExecuteRequest) -> dict[str, Any]:

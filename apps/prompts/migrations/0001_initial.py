@@ -54,6 +54,8 @@ class Migration(migrations.Migration):
                 ("echoed_model", models.CharField(max_length=128, null=True)),
                 ("input_tokens", models.IntegerField(null=True)),
                 ("output_tokens", models.IntegerField(null=True)),
+                ("charged_tokens", models.BigIntegerField()),
+                ("cost_micros", models.BigIntegerField(null=True)),
                 ("reason", models.CharField(max_length=32, null=True)),
                 ("message", models.TextField(null=True)),
                 (
@@ -87,6 +89,48 @@ class Migration(migrations.Migration):
                     ),
                 ),
             ],
+        ),
+        migrations.CreateModel(
+            name="KeptAnswer",
+            fields=[
+                (
+                    "run",
+                    models.OneToOneField(
+                        db_constraint=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        primary_key=True,
+                        related_name="kept_answer",
+                        serialize=False,
+                        to="prompts.run",
+                    ),
+                ),
+                ("expires_at_ms", models.BigIntegerField(db_index=True)),
+                ("output_bytes", models.IntegerField()),
+                ("content_digest", models.CharField(max_length=64)),
+                ("retention_digest", models.CharField(max_length=64)),
+                ("key_id", models.IntegerField()),
+                ("ciphertext", models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Price",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("provider", models.CharField(max_length=128)),
+                ("model", models.CharField(max_length=128)),
+                ("input_micros", models.BigIntegerField()),
+                ("output_micros", models.BigIntegerField()),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(fields=("provider", "model"), name="one_price")
+                ],
+            },
         ),
         migrations.CreateModel(
             name="Receipt",
@@ -126,6 +170,75 @@ class Migration(migrations.Migration):
                 "abstract": False,
             },
         ),
+        migrations.CreateModel(
+            name="Tally",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("caller_id", models.BigIntegerField()),
+                ("starts_at_ms", models.BigIntegerField()),
+                ("ends_at_ms", models.BigIntegerField()),
+                ("calls", models.BigIntegerField()),
+                ("tokens", models.BigIntegerField()),
+                ("cost_micros", models.BigIntegerField()),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to="access.project",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="Budget",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                (
+                    "window",
+                    models.CharField(
+                        choices=[
+                            ("minute", "Minute"),
+                            ("hour", "Hour"),
+                            ("day", "Day"),
+                            ("month", "Month"),
+                        ],
+                        max_length=8,
+                    ),
+                ),
+                ("per_caller", models.BooleanField()),
+                ("max_calls", models.BigIntegerField(null=True)),
+                ("max_tokens", models.BigIntegerField(null=True)),
+                ("max_cost_micros", models.BigIntegerField(null=True)),
+                (
+                    "project",
+                    models.ForeignKey(
+                        db_index=False,
+                        on_delete=django.db.models.deletion.PROTECT,
+                        to="access.project",
+                    ),
+                ),
+            ],
+            options={
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("project", "window", "per_caller"), name="one_budget"
+                    )
+                ],
+            },
+        ),
         migrations.AddIndex(
             model_name="run",
             index=models.Index(
@@ -157,6 +270,12 @@ class Migration(migrations.Migration):
                     _connector="OR",
                 ),
                 name="running_may_have_spent",
+            ),
+        ),
+        migrations.AddConstraint(
+            model_name="tally",
+            constraint=models.UniqueConstraint(
+                fields=("project", "caller_id", "starts_at_ms", "ends_at_ms"), name="one_tally"
             ),
         ),
     ]

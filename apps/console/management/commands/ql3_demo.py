@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 
 from apps.console.demo.stand_in import stand_in_provider
 from apps.console.demo.tour import take_tour
-from apps.gateway.management.commands._provider_options import add_key_options, provider_key
+from apps.console.management.commands._provider_options import add_key_options, provider_key
 from qinglong.core.commands import Ql3Command, handle_with
 from qinglong.core.reports import Report
 

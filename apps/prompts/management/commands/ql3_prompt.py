@@ -23,7 +23,7 @@ from qinglong.core.terminal import facts
 
 class Command(Ql3Command):
     help = (
-        "List and run published prompts. Instead of its arguments, each action takes "
+        "List and run published prompts. Instead of its arguments, each action but purge takes "
         "--command-file FILE, a QingLong command file; the action `run` takes any such file."
     )
 
@@ -31,9 +31,10 @@ class Command(Ql3Command):
         actions = Actions(parser)
         actions.add("inspect", inspect).add_argument("package", metavar="PACKAGE")
         _add_execute_options(actions.add("execute", execute))
-        looking = actions.add("status", status)
-        looking.add_argument("target", metavar="PACKAGE/PROMPT")
-        looking.add_argument("request_id", metavar="REQUEST_ID")
+        for looking in (actions.add("status", status), actions.add("output", output)):
+            looking.add_argument("target", metavar="PACKAGE/PROMPT")
+            looking.add_argument("request_id", metavar="REQUEST_ID")
+        actions.add("purge", purge)
 
     def run_from_argv(self, argv: list[str]) -> None:
         if settings.QL3_COMMAND_FILE is None:
@@ -89,6 +90,7 @@ def execute(options: Namespace) -> Report:
     If exactly one required parameter is missing, a pipe on stdin fills it.
     """
     from apps.prompts.local.running import execute_locally  # Loads httpx.
+    from apps.prompts.outputs import in_short_form
 
     target = Target.parse(options.project, options.target)
     request = _request(options)
@@ -99,7 +101,7 @@ def execute(options: Namespace) -> Report:
     try:
         live = request.stream and not options.json
         result = execute_locally(caller, target, request, printer.write if live else None)
-        result.raise_if_failed()
+        result = in_short_form(caller, target, result)
         if result.text is not None and not (options.json or printer.started):
             printer.write(result.text)
     finally:
@@ -134,6 +136,30 @@ def status(options: Namespace) -> Report:
         "finished": run.finished_at_ms and format_time(run.finished_at_ms),
     }
     return Report(document, facts(shown))
+
+
+def output(options: Namespace) -> Report:
+    """Print an answer that was kept with --keep."""
+    from apps.prompts.outputs import read_output  # Loads cryptography.
+
+    target, request_id = Target.parse(options.project, options.target), options.request_id
+    result = read_output(
+        caller=local_caller(options.credential), target=target, request_id=request_id
+    )
+    if not options.json:
+        printer = AnswerPrinter()
+        printer.write(result.text or "")
+        printer.finish()
+    document = documents.output_read(target, request_id, result)
+    return Report(document, exit=exit_for_answer(result.run, quiet=options.json))
+
+
+def purge(options: Namespace) -> Report:
+    """Erase the kept answers that have expired. Their receipts stay."""
+    from apps.prompts.keeping import purge_answers  # Loads cryptography.
+
+    purged = purge_answers(caller=local_caller(options.credential), project_id=options.project)
+    return Report({"purged": purged}, f"Expired answers erased: {purged}.")
 
 
 def _request(options: Namespace) -> Request:

@@ -9,6 +9,7 @@ from apps.access.callers import local_caller
 from apps.access.models import IdentityType
 from apps.access.roles import Role
 from apps.access.tokens import Token, write_credential_file
+from apps.console.recovery import recover_owner
 from qinglong.core.clock import format_time
 from qinglong.core.commands import Actions, Ql3Command, duration_ms
 from qinglong.core.refusals import invalid
@@ -55,6 +56,7 @@ class Command(Ql3Command):
         which.add_argument("id", metavar="ID", nargs="?", help="as `ql3 access tokens` shows it")
         which.add_argument("--stdin", action="store_true", help="read the token itself from stdin")
         which.add_argument("--all-for", metavar="NAME", help="all of an identity's tokens here")
+        actions.add("recover", recover)
 
 
 def add_project(options: Namespace) -> Report:
@@ -175,6 +177,16 @@ def revoke_token(options: Namespace) -> Report:
             caller=caller, project_id=project_id, credential_id=credential_id
         )
     return Report({"revoked": revoked}, f"Revoked: {', '.join(revoked) or 'none'}.")
+
+
+def recover(options: Namespace) -> Report:
+    """Write a new credential.json for the installation owner, and end the old one.
+
+    It takes no credential: you must own the root.
+    """
+    owner = recover_owner()
+    text = f"Wrote a new credential.json for {owner.name}. The old one no longer works."
+    return Report({"name": owner.name, "recovered": True}, text)
 
 
 def _set_active(options: Namespace, *, active: bool) -> Report:

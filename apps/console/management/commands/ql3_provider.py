@@ -5,16 +5,18 @@ from argparse import ArgumentParser, Namespace
 import msgspec
 
 from apps.access.callers import local_caller
-from apps.gateway import keys, policies, providers
-from apps.gateway.management.commands._provider_options import (
+from apps.console.management.commands._provider_options import (
     add_key_options,
     add_provider_options,
-    given,
     provider_key,
     provider_settings,
 )
+from apps.gateway import keys, policies, providers
 from apps.gateway.manifest import Provider
-from qinglong.core.commands import Actions, Ql3Command, positive_integer
+from apps.prompts.budgets.changing import set_price
+from apps.prompts.budgets.money import format_money, micros
+from apps.prompts.models import Price
+from qinglong.core.commands import Actions, Ql3Command, given, positive_integer
 from qinglong.core.reports import Report
 from qinglong.core.terminal import facts, table
 
@@ -44,6 +46,14 @@ class Command(Ql3Command):
         for limit in ("input-bytes", "output-bytes", "output-tokens", "total-tokens"):
             limiting.add_argument(f"--max-{limit}", type=positive_integer, metavar="N")
         limiting.add_argument("--allowed-models", nargs="+", metavar="M")
+
+        pricing = actions.add("price", price)
+        pricing.add_argument("name", metavar="NAME")
+        pricing.add_argument("model", metavar="MODEL")
+        for side in ("input", "output"):
+            pricing.add_argument(
+                f"--{side}", type=micros, required=True, metavar="PRICE", help="per million tokens"
+            )
 
         setting = actions.add("set-key", set_key)
         add_key_options(setting)
@@ -160,6 +170,27 @@ def policy(options: Namespace) -> Report:
         for name, value in document.items()
     }
     return Report(document, facts(shown))
+
+
+def price(options: Namespace) -> Report:
+    """Set a model's price, for every project. Results then carry their cost."""
+    row = Price(
+        provider=options.name,
+        model=options.model,
+        input_micros=options.input,
+        output_micros=options.output,
+    )
+    set_price(caller=local_caller(options.credential), price=row)
+    return Report(
+        {
+            "provider": row.provider,
+            "model": row.model,
+            "inputMicros": row.input_micros,
+            "outputMicros": row.output_micros,
+        },
+        f"A million tokens of {row.model} cost {format_money(row.input_micros)} in, "
+        f"and {format_money(row.output_micros)} out.",
+    )
 
 
 def set_key(options: Namespace) -> Report:

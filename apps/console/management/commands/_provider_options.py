@@ -1,10 +1,9 @@
 """The options that describe a provider and its key, shared by several actions."""
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from typing import Any
 
 from apps.gateway.providers import Settings
-from qinglong.core.commands import positive_integer
+from qinglong.core.commands import given, positive_integer
 from qinglong.core.documents import read_document
 from qinglong.core.secret_input import piped_secret, typed_secret
 
@@ -84,7 +83,3 @@ def provider_key(options: Namespace) -> str | None:
         return piped_secret()
     otherwise = "Pipe the key in with --key-stdin, or pass --no-key."
     return typed_secret(f"API key for {options.name}: ", otherwise=otherwise)
-
-
-def given(**values: Any) -> dict[str, Any]:
-    return {name: value for name, value in values.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Prices and budgets: a hard ceiling on what executions may spend."""

@@ -1,0 +1,17 @@
+"""Money is whole micros: millionths of whichever currency the prices were given in."""
+
+import re
+from argparse import ArgumentTypeError
+from decimal import Decimal
+
+
+def micros(text: str) -> int:
+    """An argument type for amounts such as 5 or 0.15."""
+    if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,6})?", text):
+        raise ArgumentTypeError("must be an amount such as 5 or 0.15, with at most six decimals")
+    return int(Decimal(text).scaleb(6))
+
+
+def format_money(amount_micros: int) -> str:
+    whole, fraction = divmod(amount_micros, 10**6)
+    return f"{whole}.{f'{fraction:06d}'.rstrip('0'):0<2}"

@@ -1,0 +1,115 @@
+"""Counting what a window has used: its tally of settled runs, plus the open runs' reservations.
+
+Every settling adds to whichever tallies exist, so a tally is right whether or not a budget still
+needs it. A missing one is added up from the runs, once.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from django.db.models import Count, F, QuerySet, Sum, Value
+
+from apps.prompts.budgets.limits import Use
+from apps.prompts.models import Run, RunStatus, Tally
+from qinglong.core.clock import HOUR_MS
+from qinglong.core.refusals import Spent
+
+TOTALS = {
+    "calls": Count("*"),
+    "tokens": Sum("charged_tokens", default=0),
+    "cost": Sum("cost_micros", default=0),
+}
+
+
+class Scope(NamedTuple):
+    caller_id: int
+    starts_at_ms: int
+    ends_at_ms: int
+
+    def covers(self, caller_id: int, at_ms: int) -> bool:
+        whose = self.caller_id in (Tally.WHOLE_PROJECT, caller_id)
+        return whose and self.starts_at_ms <= at_ms < self.ends_at_ms
+
+
+def current_use(run: Run, scopes: set[Scope]) -> dict[Scope, Use]:
+    """The use of each scope, `run` included. Hold the project's budget lock."""
+    settled, open_runs = _read(run)
+    if missing := scopes - settled.keys():
+        _add_up(run, missing)
+        settled, open_runs = _read(run)
+    used = {scope: settled[scope] for scope in scopes}
+    for caller_id, admitted_at_ms, reserved in open_runs:
+        for scope in scopes:
+            if scope.covers(caller_id, admitted_at_ms):
+                used[scope] = used[scope].plus(reserved)
+    return used
+
+
+def add_settled(run: Run) -> None:
+    """Call in the settling transaction, after the run's own row has been updated."""
+    if run.spent == Spent.NO:
+        return
+    # Locked in one order, so that two settlings cannot deadlock.
+    covering = _tallies_covering(run).order_by("id").select_for_update()
+    if ids := list(covering.values_list("id", flat=True)):
+        Tally.objects.filter(id__in=ids).update(
+            calls=F("calls") + 1,
+            tokens=F("tokens") + run.charged_tokens,
+            cost_micros=F("cost_micros") + (run.cost_micros or 0),
+        )
+
+
+def charged_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
+    admitted_within = {
+        "id__gte": Run.first_id_at(starts_at_ms),
+        "id__lt": Run.first_id_at(ends_at_ms),
+    }
+    return Run.objects.filter(project_id=project_id, **admitted_within).exclude(spent=Spent.NO)
+
+
+def use_from(totals: Mapping[str, Any]) -> Use:
+    return Use(*(int(totals[name]) for name in TOTALS))
+
+
+def _tallies_covering(run: Run) -> QuerySet[Tally]:
+    return Tally.objects.filter(
+        project_id=run.project_id,
+        caller_id__in=[Tally.WHOLE_PROJECT, run.identity_id],
+        starts_at_ms__lte=run.admitted_at_ms,
+        ends_at_ms__gt=run.admitted_at_ms,
+    )
+
+
+def _open_runs(project_id: str) -> QuerySet[Run]:
+    return Run.objects.filter(project_id=project_id, status=RunStatus.RUNNING)
+
+
+def _read(run: Run) -> tuple[dict[Scope, Use], list[tuple[int, int, Use]]]:
+    """One statement, so that a run which settles meanwhile is counted exactly once."""
+    tallies = _tallies_covering(run).values_list(
+        "caller_id", "starts_at_ms", "ends_at_ms", "calls", "tokens", "cost_micros"
+    )
+    reservations = _open_runs(run.project_id).values_list(
+        "identity_id", "admitted_at_ms", Value(0), Value(1), "charged_tokens", "cost_micros"
+    )
+    settled, open_runs = {}, []
+    for caller_id, at_ms, ends_at_ms, calls, tokens, cost in tallies.union(reservations, all=True):
+        use = Use(calls, tokens, cost or 0)
+        if ends_at_ms:
+            settled[Scope(caller_id, at_ms, ends_at_ms)] = use
+        else:
+            open_runs.append((caller_id, at_ms, use))
+    return settled, open_runs
+
+
+def _add_up(run: Run, scopes: set[Scope]) -> None:
+    # With the open runs locked, each settling either ended before the sum or will find the tally.
+    list(_open_runs(run.project_id).order_by("id").select_for_update().values_list("id"))
+    tallies = Tally.objects.filter(project_id=run.project_id)
+    tallies.filter(ends_at_ms__lt=run.admitted_at_ms - HOUR_MS).delete()
+    for scope in scopes:
+        runs = charged_runs(run.project_id, scope.starts_at_ms, scope.ends_at_ms)
+        if scope.caller_id != Tally.WHOLE_PROJECT:
+            runs = runs.filter(identity_id=scope.caller_id)
+        use = use_from(runs.exclude(status=RunStatus.RUNNING).aggregate(**TOTALS))
+        tallies.create(project_id=run.project_id, **scope._asdict(), **use._asdict())

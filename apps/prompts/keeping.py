@@ -1,0 +1,68 @@
+"""Keeping an answer, encrypted, and erasing it once it has expired."""
+
+import hashlib
+
+import msgspec
+from django.db.models import QuerySet
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.prompts.models import KeptAnswer, Run
+from apps.prompts.requests import Request
+from apps.secrets.encryption import encrypt
+from qinglong.core.clock import now_ms
+from qinglong.core.database import durable_transaction, truncate_write_ahead_log
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal
+
+_PURGE_BATCH = 200
+
+
+def seal_answer(run: Run, request: Request, text: str) -> KeptAnswer:
+    """Encrypt the answer of a run that has just ended. Settling stores it."""
+    assert run.finished_at_ms is not None
+    assert request.keep_ms is not None
+    content, digests = text.encode(), KeyringFile.DIGESTS.read()
+    retention = msgspec.json.encode([request.retention_revision, request.keep_ms])
+    kept = KeptAnswer(
+        run=run,
+        expires_at_ms=run.finished_at_ms + request.keep_ms,
+        output_bytes=len(content),
+        content_digest=digests.mac(b"answer@v1" + run.id.bytes + content, digests.active),
+        retention_digest=hashlib.sha256(retention).hexdigest(),
+    )
+    kept.key_id, kept.ciphertext = encrypt(KeyringFile.OUTPUTS.read(), content, kept.context())
+    return kept
+
+
+def purge_answers(*, caller: Caller, project_id: str) -> int:
+    """Erase the project's expired answers; an installation owner's call covers every project."""
+    decision = Action(
+        caller, "prompt.output.purge", project_id, Permission.POLICY_MANAGE
+    ).authorize()
+    answers = KeptAnswer.objects.all()
+    if not decision.subject.installation_owner:
+        answers = answers.filter(run__project_id=project_id)
+    total = 0
+    while erased := erase_expired(answers, limit=_PURGE_BATCH):
+        total += erased
+    if not truncate_write_ahead_log(patient=True):
+        raise Refusal(
+            Reason.UNAVAILABLE,
+            "The answers are erased, but a long reader keeps their ciphertext in SQLite's log.",
+            hint="ql3 prompt purge",
+        )
+    return total
+
+
+def erase_expired(answers: QuerySet[KeptAnswer], *, limit: int) -> int:
+    """Call with no transaction open. Runs and their receipts stay."""
+    expired = answers.filter(expires_at_ms__lte=now_ms())
+    if not expired.exists():
+        return 0
+    with durable_transaction():
+        batch = expired.select_for_update(skip_locked=True, of=["self"])[:limit]
+        return KeptAnswer.objects.filter(pk__in=list(batch.values_list("pk", flat=True))).delete()[
+            0
+        ]

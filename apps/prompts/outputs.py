@@ -1,0 +1,94 @@
+"""Reading a kept answer: for whoever asked for it, and for admins and owners."""
+
+import re
+import uuid
+from collections.abc import Callable
+
+import msgspec
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.policy import Denial
+from apps.access.roles import Permission, Role
+from apps.prompts.models import KeptAnswer, Run
+from apps.prompts.requests import Target
+from apps.prompts.results import Result, reference_to
+from apps.prompts.status import find_run
+from apps.secrets.encryption import Undecryptable, decrypt
+from qinglong.core.clock import now_ms
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal, invalid
+
+
+def read_output(*, caller: Caller, target: Target, request_id: str) -> Result:
+    action = _action(caller, "prompt.execution.output.read", target.project_id, str(target))
+    return _read(action, lambda: live_answer_of(find_run(target, request_id)))
+
+
+def read_artifact(
+    *, caller: Caller, project_id: str, run_id: str, artifact_id: str, artifact_digest: str
+) -> Result:
+    def find() -> KeptAnswer | None:
+        if not re.fullmatch(r"[0-9a-f]{64}", artifact_digest):
+            raise invalid("Give artifact_digest once, as it stands in the reference.")
+        match = re.fullmatch(r"ppr:([0-9a-f]{32})", run_id)
+        run = match and Run.objects.filter(project_id=project_id, id=uuid.UUID(match[1])).first()
+        if not (kept := live_answer_of(run)):
+            return None
+        reference = reference_to(kept)
+        fits = (reference.artifact_id, reference.artifact_digest) == (artifact_id, artifact_digest)
+        return kept if fits else None
+
+    return _read(_action(caller, "prompt.output.read", project_id, None), find)
+
+
+def in_short_form(caller: Caller, target: Target, result: Result) -> Result:
+    """Our own forms repeat a failed run's refusal, and give a kept answer again."""
+    result.raise_if_failed()
+    if not (result.replayed and result.kept):
+        return result
+    caller = msgspec.structs.replace(caller, request_id=result.run.request_id)
+    return read_output(caller=caller, target=target, request_id=result.run.request_id)
+
+
+def live_answer_of(run: Run | None) -> KeptAnswer | None:
+    """Expiry holds from the moment itself, whether or not the row has been erased."""
+    if run is None:
+        return None
+    kept = KeptAnswer.objects.filter(run=run, expires_at_ms__gt=now_ms()).first()
+    if kept:
+        kept.run = run
+    return kept
+
+
+def _action(caller: Caller, operation: str, project_id: str, target: str | None) -> Action:
+    return Action(
+        caller,
+        operation,
+        project_id,
+        Permission.ARTIFACT_READ,
+        target=target,
+        local_users_only=True,
+    )
+
+
+def _read(action: Action, find: Callable[[], KeptAnswer | None]) -> Result:
+    with action.reading() as decision:
+        kept = find()
+        if kept is None:
+            message = "No answer is kept for that request: none was asked for, or it has expired."
+            raise Refusal(Reason.OUTPUT_NOT_FOUND, message)
+        action.target, action.detail = kept.run.target, f"request={kept.run.request_id}"
+        if kept.run.identity_id != decision.subject.id and not decision.role.covers(Role.ADMIN):
+            message = "A kept answer is for whoever asked for it, and for admins and owners."
+            raise Denial("not_the_requester", message)
+        return Result(kept.run, replayed=True, text=_decrypt(kept), kept=kept)
+
+
+def _decrypt(kept: KeptAnswer) -> str:
+    keyring = KeyringFile.OUTPUTS.read()
+    try:
+        return decrypt(keyring, kept.key_id, bytes(kept.ciphertext), kept.context()).decode()
+    except Undecryptable:
+        message = "The kept answer cannot be decrypted: its row or its key has changed."
+        raise Refusal(Reason.UNAVAILABLE, message, hint="ql3 doctor") from None
