@@ -27,6 +27,8 @@ class Caller(msgspec.Struct, frozen=True, kw_only=True):
     identity_id: int | None = None
     # Why a credential file gave no token. It is raised by the guard, so that it is audited.
     unreadable: Refusal | None = None
+    # What is wrong with the request's form. Raised once the caller is known, and audited too.
+    malformed: Refusal | None = None
     credential_in_root: bool = False
     request_id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     source_address: str | None = None

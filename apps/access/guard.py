@@ -8,6 +8,7 @@ from apps.access.callers import Caller, Door
 from apps.access.policy import Decision, Denial, Subject
 from apps.access.roles import Permission
 from apps.access.standing import Standing, read_standing
+from apps.access.throttle import deserves_a_row
 from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.recording import record
 from qinglong.core.database import (
@@ -85,8 +86,9 @@ class Action:
         except StorageFault:
             raise
         except Refusal as refusal:
-            with durable_transaction():
-                self._record_refusal(refusal)
+            if deserves_a_row(self.caller, refusal):
+                with durable_transaction():
+                    self._record_refusal(refusal)
             raise
 
     def decide(self) -> Decision:
@@ -103,6 +105,8 @@ class Action:
             if self.or_else is None:
                 raise
             self.decision = policy.decide(subject, standing, self.project_id, [self.or_else])
+        if self.caller.malformed:
+            raise self.caller.malformed
         return self.decision
 
     def record_allowed(self, *further_reasons: str) -> SecurityAudit:

@@ -13,6 +13,7 @@ QL3_PATHS = Paths.under(
 )
 QL3_PROJECT = env.str("QL3_PROJECT", "default")
 QL3_DATABASE_URL: str = env.str("QL3_DATABASE_URL", "")
+QL3_PUBLIC_URL: str = env.str("QL3_PUBLIC_URL", "").rstrip("/")
 
 DATABASES = {
     "default": postgresql_database(QL3_DATABASE_URL)

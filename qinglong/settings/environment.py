@@ -27,3 +27,10 @@ with file_errors(_env_file, what="The root's .env"):
                 Environment.read_env(lines)
         except UnicodeError:
             raise invalid("The root's .env is not UTF-8 text.") from None
+
+
+def positive_setting(name: str, default: int) -> int:
+    text = env.str(name, str(default))
+    if not (text.isascii() and text.isdigit() and int(text)):
+        raise invalid(f"{name} must be a whole number above zero.")
+    return int(text)

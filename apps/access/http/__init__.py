@@ -1,0 +1,1 @@
+"""What every REST route shares: its caller, its body, its refusals and its documentation."""

@@ -1,0 +1,62 @@
+"""Reading a request's body: bounded in size and in time, and holding no database connection."""
+
+from typing import TypeVar
+
+import gevent
+from django.http import HttpRequest
+from gunicorn.http.errors import ParseException
+
+from apps.access.http.responses import HttpRefusal
+from qinglong.core.database import release_connection
+from qinglong.core.documents import MAX_BODY_BYTES, convert, read_json
+from qinglong.core.refusals import Reason, Refusal
+
+BODY_TIMEOUT_SECONDS = 10
+
+T = TypeVar("T")
+
+
+def has_body(request: HttpRequest) -> bool:
+    return _declared_bytes(request) > 0 or "HTTP_TRANSFER_ENCODING" in request.META
+
+
+def read_body(request: HttpRequest, shape: type[T]) -> T:
+    """Call it once the caller is known, with no transaction open."""
+    content = read_bytes(request)
+    try:
+        value = read_json(content, "The body")
+    except Refusal as refusal:
+        raise HttpRefusal(400, "invalid_json", refusal.message) from None
+    return convert(value, shape, "The body")
+
+
+def read_bytes(request: HttpRequest) -> bytes:
+    if request.META.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
+        raise HttpRefusal(415, "unsupported_content_encoding", "The body must not be compressed.")
+    if request.content_type != "application/json":
+        hint = "Send the header Content-Type: application/json"
+        raise HttpRefusal(415, "unsupported_content_type", "The body must be JSON.", hint=hint)
+    if _declared_bytes(request) > MAX_BODY_BYTES:
+        raise _too_large()
+    release_connection()
+    late = HttpRefusal(
+        408, "request_timeout", f"The body took over {BODY_TIMEOUT_SECONDS} seconds."
+    )
+    try:
+        with gevent.Timeout(BODY_TIMEOUT_SECONDS, late):
+            # Not Django's own stream, which takes a chunked body for an empty one.
+            content: bytes = request.META["wsgi.input"].read(MAX_BODY_BYTES + 1)
+    except (OSError, ParseException):
+        raise HttpRefusal(400, "invalid_content_length", "The body was cut short.") from None
+    if len(content) > MAX_BODY_BYTES:
+        raise _too_large()
+    return content
+
+
+def _declared_bytes(request: HttpRequest) -> int:
+    return int(request.META.get("CONTENT_LENGTH") or 0)
+
+
+def _too_large() -> Refusal:
+    message = f"The body is larger than {MAX_BODY_BYTES} bytes."
+    return HttpRefusal(413, "request_too_large", message, reason=Reason.INPUT_TOO_LARGE)

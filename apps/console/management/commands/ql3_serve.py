@@ -1,0 +1,56 @@
+"""`ql3 serve`."""
+
+import re
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+
+from django.conf import settings
+
+from apps.console.schema import pending_migrations, require_own_database
+from qinglong.core.commands import Ql3Command, handle_with, positive_integer
+from qinglong.core.database import StorageFault
+from qinglong.core.refusals import invalid
+from qinglong.core.reports import Report
+
+
+class Command(Ql3Command):
+    help = "Serve the REST API and the admin. SIGTERM lets the calls in flight finish."
+
+    def add_arguments(self, parser: ArgumentParser) -> None:
+        parser.add_argument(
+            "--ai",
+            action="store_true",
+            help="serve the prompt routes (or QL3_CLUSTER_AI_ENABLED=true)",
+        )
+        parser.add_argument(
+            "--bind",
+            type=_address,
+            default="127.0.0.1:5800",
+            metavar="HOST:PORT",
+            help="default: 127.0.0.1:5800",
+        )
+        parser.add_argument(
+            "--workers",
+            type=positive_integer,
+            default=1,
+            metavar="N",
+            help="processes (default: 1)",
+        )
+        handle_with(parser, serve)
+
+
+def serve(options: Namespace) -> Report:
+    from qinglong.server.workers import Server  # Needs the server extra.
+
+    require_own_database()
+    if pending_migrations():
+        raise StorageFault("The database's schema is not up to date.", hint="ql3 migrate")
+    if not settings.QL3_HAS_SECRET_KEY:
+        raise invalid("QL3_SECRET_KEY is not set.", hint="ql3 init")
+    Server(bind=options.bind, workers=options.workers).run()
+    return Report({})
+
+
+def _address(text: str) -> str:
+    if not re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}", text):
+        raise ArgumentTypeError("must be HOST:PORT")
+    return text

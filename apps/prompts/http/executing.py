@@ -1,0 +1,102 @@
+"""The route that executes a prompt."""
+
+from collections.abc import Generator
+
+from django.http import HttpResponseBase
+from msgspec import UNSET
+from rest_framework.request import Request as HttpRequest
+
+from apps.access.http.bodies import read_body
+from apps.access.http.openapi import documented, in_header
+from apps.access.http.responses import json_response
+from apps.access.http.views import GuardedView
+from apps.prompts.http.documents import ExecutionRequest, ExecutionResponse
+from apps.prompts.http.exchange import EventStream, Exchange, event, request_id_of
+from apps.prompts.http.reading import OF_PROMPT
+from apps.prompts.output_modes import retention_of
+from apps.prompts.outputs import in_short_form
+from apps.prompts.requests import Request, Target
+from apps.prompts.results import Result, run_ids
+from qinglong.core.clock import parse_duration_ms
+from qinglong.core.identifiers import ID
+from qinglong.core.refusals import Refusal, invalid
+
+IDEMPOTENCY_KEY = in_header("Idempotency-Key", ID, "One key runs the model at most once.")
+EXECUTION_REFUSALS = [409, 422, 502, 504]
+
+
+class ExecuteView(GuardedView):
+    codes = {
+        400: "invalid_prompt_execution_request",
+        404: "prompt_execution_not_found",
+        409: "prompt_execution_conflict",
+        422: "prompt_execution_policy_rejected",
+        429: "prompt_execution_capacity_exceeded",
+        502: "prompt_execution_unavailable",
+        503: "prompt_execution_unavailable",
+        504: "prompt_execution_deadline_exceeded",
+    }
+
+    @documented(
+        "executePrompt",
+        request=ExecutionRequest,
+        response=ExecutionResponse,
+        parameters=[*OF_PROMPT, IDEMPOTENCY_KEY],
+        refusals=EXECUTION_REFUSALS,
+        streams=True,
+    )
+    def post(self, request: HttpRequest, **names: str) -> HttpResponseBase:
+        """Run a prompt, at most once for each request id. Needs the operator role.
+
+        With `Accept: text/event-stream`, the answer comes as `delta` events, then one `done` or
+        one `error`.
+        """
+        target = Target(**names)
+        exchange = Exchange(self, target, self._read_request)
+        if exchange.replay and self._body.schema is None:
+            exchange.replay = in_short_form(self.caller, target, exchange.replay)
+        if exchange.request.stream:
+            return EventStream(exchange, self._events(exchange))
+        return json_response(_response(exchange.result()))
+
+    def _read_request(self) -> Request:
+        self._body = body = read_body(self.request._request, ExecutionRequest)
+        if body.keep is not None and body.output is not None:
+            raise invalid("Give either keep or output, not both.")
+        keep_ms, retention_revision = retention_of(body.output)
+        return Request(
+            request_id=request_id_of(self, body.request_id),
+            trace_id=body.trace_id,
+            parameters=body.parameters,
+            provider=body.provider,
+            model=body.model,
+            max_output_tokens=body.max_output_tokens,
+            temperature=body.temperature,
+            timeout_ms=body.timeout_ms,
+            keep_ms=keep_ms if body.keep is None else parse_duration_ms(body.keep),
+            retention_revision=retention_revision,
+            stream="text/event-stream" in self.request.META.get("HTTP_ACCEPT", ""),
+        )
+
+    def _events(self, exchange: Exchange) -> Generator[bytes, None, None]:
+        try:
+            for step in exchange.steps():
+                if isinstance(step, Result):
+                    yield event("done", _response(step))
+                else:
+                    yield event("delta", {"text": step})
+        except Refusal as refusal:
+            yield event("error", self.describe(refusal))
+
+
+def _response(result: Result) -> ExecutionResponse:
+    run = result.run
+    return ExecutionResponse(
+        result.status,
+        result.replayed,
+        run.request_id,
+        *run_ids(run),
+        run_status=run.status,
+        result=result.answer(),
+        output_artifact=result.reference() or UNSET,
+    )

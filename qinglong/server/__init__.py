@@ -1,0 +1,1 @@
+"""The server process: gunicorn, its database connections, health, logs and metrics."""

@@ -1,0 +1,1 @@
+"""Database backends for gevent workers, in which hundreds of requests share a few connections."""

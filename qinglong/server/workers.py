@@ -1,0 +1,67 @@
+"""Running the site under gunicorn, with gevent workers."""
+
+import logging
+import logging.config
+import os
+import shutil
+import tempfile
+from importlib import import_module
+from typing import Any
+
+from django.conf import settings
+from django.core.wsgi import get_wsgi_application
+from django.db import connection
+from gunicorn.app.base import BaseApplication
+from gunicorn.glogging import Logger
+
+from qinglong.server.logs import log_configuration
+
+logger = logging.getLogger(__name__)
+
+
+class Server(BaseApplication):  # type: ignore[misc]
+    def __init__(self, *, bind: str, workers: int) -> None:
+        # prometheus_client reads this as it is imported, so no view may be imported before.
+        self._metrics_folder = tempfile.mkdtemp(prefix="ql3-metrics-")
+        os.environ["PROMETHEUS_MULTIPROC_DIR"] = self._metrics_folder
+        self._options = {"bind": bind, "workers": workers}
+        super().__init__()
+
+    def load_config(self) -> None:
+        options = {
+            **self._options,
+            "worker_class": "gevent",
+            # Room beyond capacity, to answer 429 and the health routes.
+            "worker_connections": 2 * settings.QL3_MAX_CALLS + 1000,
+            "preload_app": True,
+            "graceful_timeout": settings.QL3_DRAIN_SECONDS,
+            # Also the time that a caller has for sending its headers.
+            "keepalive": 5,
+            "forwarded_allow_ips": "",
+            "control_socket_disable": True,
+            "logger_class": _Logger,
+            "when_ready": _announce,
+            "on_exit": lambda arbiter: shutil.rmtree(self._metrics_folder, ignore_errors=True),
+        }
+        for name, value in options.items():
+            self.cfg.set(name, value)
+
+    def load(self) -> Any:
+        application = get_wsgi_application()
+        import_module(settings.ROOT_URLCONF)
+        # A connection must not cross the fork.
+        connection.close()
+        connection.sessions.close_idle()  # type: ignore[attr-defined]
+        return application
+
+
+class _Logger(Logger):  # type: ignore[misc]
+    def setup(self, cfg: Any) -> None:
+        logging.config.dictConfig(log_configuration())
+
+
+def _announce(arbiter: Any) -> None:
+    if settings.QL3_CLUSTER_AI_ENABLED:
+        logger.info("AI is on. Each worker takes %s calls at once.", settings.QL3_MAX_CALLS)
+    else:
+        logger.info("AI is off, so there are no prompt routes. Pass --ai to turn it on.")

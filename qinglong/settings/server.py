@@ -1,0 +1,99 @@
+"""Settings for the server: the REST API and the admin. DEBUG cannot be turned on."""
+
+import ipaddress
+import secrets
+from urllib.parse import urlsplit
+
+from qinglong.core.refusals import invalid
+from qinglong.settings.admin import *  # noqa: F403
+from qinglong.settings.admin import ADMIN_APPS, ADMIN_CONTEXT_PROCESSORS, ADMIN_MIDDLEWARE
+from qinglong.settings.base import APPS
+from qinglong.settings.commands import *  # noqa: F403
+from qinglong.settings.commands import DATABASES, QL3_DATABASE_URL, QL3_PUBLIC_URL
+from qinglong.settings.environment import env, positive_setting
+
+QL3_SERVING = env.bool("QL3_SERVING", False)
+QL3_CLUSTER_AI_ENABLED = env.bool("QL3_CLUSTER_AI_ENABLED", False)
+QL3_MAX_CALLS = positive_setting("QL3_MAX_CALLS", 500)
+QL3_DATABASE_POOL = positive_setting("QL3_DATABASE_POOL", 10)
+QL3_DRAIN_SECONDS = positive_setting("QL3_DRAIN_SECONDS", 630)
+QL3_METRICS_TOKEN = env.str("QL3_METRICS_TOKEN", "")
+try:
+    QL3_TRUSTED_PROXIES = [
+        ipaddress.ip_network(each.strip()) for each in env.list("QL3_TRUSTED_PROXIES", default=[])
+    ]
+except ValueError:
+    raise invalid(
+        "QL3_TRUSTED_PROXIES is a list of addresses or networks, split by commas."
+    ) from None
+
+if QL3_SERVING:
+    _vendor = "postgresql" if QL3_DATABASE_URL else "sqlite"
+    DATABASES["default"]["ENGINE"] = f"qinglong.server.databases.{_vendor}"
+
+# `init` writes the key, and runs under these settings before it has. `serve` insists on it.
+QL3_HAS_SECRET_KEY = bool(env.str("QL3_SECRET_KEY", ""))
+SECRET_KEY = env.str("QL3_SECRET_KEY", "") or secrets.token_urlsafe(48)
+
+INSTALLED_APPS = [
+    *APPS,
+    *ADMIN_APPS,
+    "django.contrib.staticfiles",
+    "drf_spectacular",
+    "drf_spectacular_sidecar",
+]
+MIDDLEWARE = [
+    "qinglong.server.proxies.trust_listed_proxies",
+    "qinglong.server.observing.observe",
+    "django.middleware.security.SecurityMiddleware",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    *ADMIN_MIDDLEWARE,
+]
+ROOT_URLCONF = "qinglong.urls"
+TEMPLATES = [
+    {
+        "BACKEND": "django.template.backends.django.DjangoTemplates",
+        "APP_DIRS": True,
+        "OPTIONS": {"context_processors": ADMIN_CONTEXT_PROCESSORS},
+    }
+]
+
+# Served from where the packages are installed, so that there is no collectstatic step.
+STATIC_URL = "/static/"
+WHITENOISE_USE_FINDERS = True
+
+ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
+if QL3_PUBLIC_URL:
+    _public = urlsplit(QL3_PUBLIC_URL)
+    if _public.scheme not in {"http", "https"} or not _public.hostname or _public.path:
+        raise invalid("QL3_PUBLIC_URL looks like https://prompts.example.com, with no path.")
+    ALLOWED_HOSTS.append(f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname)
+    CSRF_TRUSTED_ORIGINS = [QL3_PUBLIC_URL]
+
+if QL3_PUBLIC_URL.startswith("https:"):
+    SECURE_SSL_REDIRECT = SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = True
+    SECURE_SSL_HOST = urlsplit(QL3_PUBLIC_URL).netloc
+    # Probes and scrapers reach a replica directly.
+    SECURE_REDIRECT_EXEMPT = [r"^(livez|readyz|metrics)$"]
+    SECURE_HSTS_SECONDS = 180 * 24 * 3600
+    SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
+
+REST_FRAMEWORK = {
+    # The services' guard does all of this.
+    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_PERMISSION_CLASSES": [],
+    "DEFAULT_PARSER_CLASSES": [],
+    "UNAUTHENTICATED_USER": None,
+    "DEFAULT_RENDERER_CLASSES": ["rest_framework.renderers.JSONRenderer"],
+    "DEFAULT_SCHEMA_CLASS": "drf_spectacular.openapi.AutoSchema",
+}
+SPECTACULAR_SETTINGS = {
+    "TITLE": "QingLong Prompts",
+    "VERSION": "3",
+    "OAS_VERSION": "3.1.0",
+    "SCHEMA_PATH_PREFIX": "/api/v3/projects/[^/]+",
+    "POSTPROCESSING_HOOKS": ["apps.access.http.openapi.add_components"],
+    "SWAGGER_UI_DIST": "SIDECAR",
+    "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
+    "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},
+}
