@@ -11,6 +11,7 @@ from hypothesis import settings as hypothesis_settings
 
 from tests.support.postgres import Cluster, find_programs
 from tests.support.provider import FakeProvider
+from tests.support.server import Server
 from tests.support.site import Site
 
 DATABASES = ["sqlite", "postgresql"]
@@ -104,6 +105,25 @@ def site(bare_site, provider):
     bare_site.add_provider(provider.url)
     bare_site.publish()
     return bare_site
+
+
+@pytest.fixture
+def server(site):
+    """`ql3 serve --ai` on that installation."""
+    with Server(site, "--ai") as running:
+        yield running
+
+
+@pytest.fixture
+def service(site):
+    """An operator of type api_app."""
+    return site.add_member("service", "operator", type="api_app")
+
+
+@pytest.fixture
+def api(server, service):
+    with server.client(service.token) as client:
+        yield client
 
 
 @pytest.fixture(scope="session")

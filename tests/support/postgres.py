@@ -11,6 +11,8 @@ from pathlib import Path
 import psutil
 import psycopg
 
+from tests.support.waiting import wait_until
+
 
 def find_programs():
     """The folder in QL3_TEST_PG_BIN, else that of `initdb` on PATH, else Debian's newest."""
@@ -79,6 +81,16 @@ class Cluster:
         options = " ".join(f"-c {name}={value}" for name, value in settings.items())
         self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", f"{options} -k ''")
         return self
+
+    def follow(self, primary):
+        """Become the primary's synchronous standby, from a copy of it if this one has no data."""
+        if not self.data.exists():
+            copy = ["--checkpoint=fast", "--no-sync", "--write-recovery-conf"]
+            self.run("pg_basebackup", *copy, "--dbname", primary.url(), "--pgdata", self.data)
+        primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        primary.sql("SELECT pg_reload_conf()")
+        self.start()
+        wait_until(lambda: primary.sql("SELECT sync_state FROM pg_stat_replication") == [("sync",)])
 
     def stop(self):
         self.run("pg_ctl", "stop", "-D", self.data, "--mode=fast")

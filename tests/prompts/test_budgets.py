@@ -1,0 +1,169 @@
+import pytest
+
+from apps.prompts.budgets.limits import window_around
+from apps.prompts.budgets.money import format_money, micros
+from qinglong.core.clock import format_time
+from tests.support.provider import completion
+
+SMALL = ["--max-output-tokens", "100"]
+# 28 bytes of prompt, 40 tokens of overhead and 100 of output.
+RESERVED_TOKENS, RESERVED_MICROS = 168, 68 * 2 + 100 * 10
+USED_MICROS = 11 * 2 + 4 * 10
+
+
+def budget(site, *flags, window="month"):
+    site.ok("budget", "set", "--window", window, *flags)
+
+
+def price(site):
+    site.ok("provider", "price", "acme", "m1", "--input", "2", "--output", "10")
+
+
+def used(site):
+    return site.ok("budget", "show")["budgets"][0]["used"]
+
+
+def test_a_raced_budget_admits_exactly_what_it_allows(site, provider):
+    budget(site, "--calls", 3)
+    processes = [site.spawn(*site.execute_words(f"req-{n}"), "--json") for n in range(12)]
+
+    finished = [process.finish() for process in processes]
+
+    assert [each.reason for each in finished if each.status] == ["budget_exhausted"] * 9
+    assert len(provider.calls) == site.count("prompts_run") == 3
+
+
+def test_results_carry_their_cost_rounded_up(site):
+    site.ok("provider", "price", "acme", "m1", "--input", "0.15", "--output", "0.60")
+
+    assert site.execute().json["result"]["usage"]["costMicros"] == 5
+
+
+def test_a_cost_budget_refuses_an_unpriced_model(site, provider):
+    budget(site, "--cost", "5.00")
+
+    assert site.execute().json["hint"].startswith("ql3 provider price acme m1 --input")
+    assert provider.calls == []
+    price(site)
+    assert site.execute().status == 0
+
+
+def test_the_reservation_follows_the_request_and_real_usage_replaces_it(site):
+    budget(site, "--tokens", RESERVED_TOKENS + 15)
+
+    refused = site.execute()
+    assert refused.reason == "budget_exhausted"
+    assert (
+        f"resets at {site.ok('budget', 'show')['budgets'][0]['resetsAt']}"
+        in refused.json["message"]
+    )
+
+    assert [site.execute(*SMALL, request_id=f"req-{n}").status for n in range(3)] == [0, 0, 1]
+    assert site.execute(*SMALL, request_id="req-0").status == 3
+
+
+def test_no_reservation_leaks_however_a_run_ends(site, provider):
+    price(site)
+    budget(site, "--cost", "1")
+    site.execute(*SMALL, request_id="success")
+    provider.sends({"error": {"type": "invalid_request_error"}}, 400)
+    site.execute(*SMALL, request_id="rejected")
+    provider.sends(completion(usage=None))
+    site.execute(*SMALL, request_id="no-usage")
+    provider.holds()
+    site.execute(*SMALL, "--timeout", "1s", request_id="timeout")
+    with site.spawn(*site.execute_words("killed"), *SMALL) as process:
+        provider.wait_for_calls(5)
+        process.kill()
+    site.pass_deadlines()
+
+    expected = (4, 15 + 3 * RESERVED_TOKENS, USED_MICROS + 3 * RESERVED_MICROS)
+    assert tuple(used(site).values()) == expected
+    assert site.ok("budget", "show")["estimatedCalls"] == 3
+
+    site.execute(*SMALL, request_id="success")
+    assert site.count("prompts_run WHERE status = 'running'") == 0
+    assert site.sql("SELECT calls, tokens, cost_micros FROM prompts_tally") == [expected]
+    assert tuple(used(site).values()) == expected
+
+
+def test_a_new_budget_counts_what_the_window_has_already_used(site, provider):
+    site.execute(request_id="before")
+    provider.holds()
+    open_run = site.spawn(*site.execute_words("open"))
+    provider.wait_for_calls(2)
+
+    budget(site, "--calls", 3)
+    provider.answers()
+    assert [site.execute(request_id=name).status for name in "ab"] == [0, 1]
+
+    provider.release()
+    assert open_run.finish().status == 0
+    assert site.sql("SELECT calls, tokens FROM prompts_tally") == [(3, 45)]
+
+
+def test_budgets_per_caller_and_per_project_hold_together(site):
+    mei, lin = site.add_member("mei", "operator"), site.add_member("lin", "operator")
+    budget(site, "--calls", 2, "--per-caller")
+    budget(site, "--calls", 3)
+    budget(site, "--tokens", 1_000_000, window="minute")
+
+    def run(member, request_id):
+        finished = site.execute(*member.flags, request_id=request_id)
+        return finished.json["message"].split(" budget")[0] if finished.status else "ran"
+
+    assert [run(mei, name) for name in "abc"] == ["ran", "ran", "Your"]
+    assert [run(lin, name) for name in "de"] == ["ran", "The project's"]
+    shown = site.ok("budget", "show")
+    assert {name: use["calls"] for name, use in shown["byCaller"].items()} == {"lin": 1, "mei": 2}
+    assert shown["byPrompt"]["notes/digest"]["tokens"] == 45
+    assert "2 of 2" in site.run("budget", "show").stdout
+    assert site.refused("budget", "clear", *mei.flags) == "forbidden"
+
+    site.ok("budget", "clear", "--window", "month")
+    assert [run(lin, "e"), run(mei, "f")] == ["ran", "Your"]
+
+
+def test_a_window_starts_afresh(site, monkeypatch):
+    from apps.prompts import admission
+
+    budget(site, "--calls", 1, window="hour")
+    now = admission.now_ms()
+    monkeypatch.setattr(admission, "now_ms", lambda: now)
+    assert [site.execute(request_id=name).status for name in "ab"] == [0, 1]
+
+    monkeypatch.setattr(admission, "now_ms", lambda: now + 3_600_000)
+    assert site.execute(request_id="b").status == 0
+
+
+def test_a_manifests_quota_and_cost_cap_are_further_limits(site):
+    quota = {
+        "revision": "q",
+        "windowMs": 86_400_000,
+        "maxInvocations": 1,
+        "maxTokens": 10**6,
+        "maxCostMicros": None,
+    }
+    limits = {"projectQuota": quota, "maxCostMicros": RESERVED_MICROS, "priceRevision": "r"}
+    site.edit_manifest(lambda manifest: manifest["projects"][0]["policy"].update(limits))
+    price(site)
+
+    assert site.execute().reason == "policy_rejected"
+    assert site.execute(*SMALL).status == 0
+    assert site.execute(*SMALL, request_id="req-2").reason == "budget_exhausted"
+
+
+def test_a_month_is_the_calendars():
+    leap_day_ms = 1_835_438_400_000
+
+    assert [format_time(ms) for ms in window_around("month", leap_day_ms)] == [
+        "2028-02-01T00:00:00Z",
+        "2028-03-01T00:00:00Z",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("text", "amount"), [("5.00", 5_000_000), ("0.000001", 1), ("0.29", 290_000)]
+)
+def test_money_is_exact(text, amount):
+    assert (micros(text), format_money(amount)) == (amount, text)

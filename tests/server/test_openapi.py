@@ -1,0 +1,54 @@
+import re
+import subprocess
+
+import pytest
+
+from tests.support.site import SCRIPTS
+
+pytestmark = pytest.mark.sqlite
+
+CONFIGURATION = """
+[parameters]
+"path.project_id" = "default"
+"path.package_name" = "notes"
+"path.prompt_id" = "digest"
+"""
+CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+
+
+@pytest.mark.parametrize("configuration", [CONFIGURATION, ""], ids=["real names", "any names"])
+def test_schemathesis_finds_no_500_and_no_undocumented_reply(site, server, tmp_path, configuration):
+    admin = site.add_member("fuzzer", "admin", type="api_app")
+    (tmp_path / "schemathesis.toml").write_text(configuration)
+    options = [
+        "--checks",
+        CHECKS,
+        "--max-examples",
+        "30",
+        "--seed",
+        "1",
+        "--phases",
+        "coverage,fuzzing",
+    ]
+    options += ["--header", f"Authorization: Bearer {admin.token}", "--no-color"]
+
+    finished = subprocess.run(
+        [SCRIPTS / "schemathesis", "run", f"{server.url}/api/v3/openapi.json", *options],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+    )
+
+    assert finished.returncode == 0, finished.stdout[-6000:]
+    assert site.count("audit_securityaudit WHERE subject_id = 'fuzzer'") > 100
+    assert '"exception"' not in server.log
+
+
+def test_the_page_loads_everything_from_this_server(server):
+    with server.client() as browser:
+        page = browser.get("/api/v3/docs").text
+        links = re.findall(r'(?:src|href)="([^"]+)"', page)
+
+        assert len(links) >= 3
+        assert all(link.startswith("/static/") for link in links)
+        assert {browser.get(link).status_code for link in links} == {200}
