@@ -97,9 +97,8 @@ def test_an_expired_answer_is_erased_from_the_log_too(site, eraser):
 def test_purge_leaves_what_has_not_expired(site):
     site.execute(*KEEP)
     site.execute(*KEEP, request_id="req-2")
-    site.sql(
-        "UPDATE prompts_keptanswer SET expires_at_ms = 1 WHERE run_id IN (SELECT id FROM prompts_run WHERE request_id = 'req-1')"
-    )
+    first = "SELECT id FROM prompts_run WHERE request_id = 'req-1'"
+    site.sql(f"UPDATE prompts_keptanswer SET expires_at_ms = 1 WHERE run_id = ({first})")
 
     assert site.ok("prompt", "purge", *site.add_member("admin", "admin").flags) == {"purged": 1}
     assert (site.count("prompts_keptanswer"), site.count("prompts_receipt")) == (1, 4)

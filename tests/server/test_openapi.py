@@ -13,7 +13,12 @@ CONFIGURATION = """
 "path.package_name" = "notes"
 "path.prompt_id" = "digest"
 """
-CHECKS = "not_a_server_error,status_code_conformance,content_type_conformance,response_schema_conformance"
+CHECKS = [
+    "not_a_server_error",
+    "status_code_conformance",
+    "content_type_conformance",
+    "response_schema_conformance",
+]
 
 
 @pytest.mark.parametrize("configuration", [CONFIGURATION, ""], ids=["real names", "any names"])
@@ -22,7 +27,7 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(site, server, tmp_p
     (tmp_path / "schemathesis.toml").write_text(configuration)
     options = [
         "--checks",
-        CHECKS,
+        ",".join(CHECKS),
         "--max-examples",
         "30",
         "--seed",

@@ -48,12 +48,8 @@ def test_200_slow_calls_share_a_pool_of_10_and_the_next_gets_429(site, service, 
         waiting = [callers.submit(api.execute, f"req-{n}") for n in range(200)]
         provider.wait_for_calls(200)
         if site.database_url:
-            assert (
-                site.count(
-                    "pg_stat_activity WHERE application_name = 'qinglong' AND datname = current_database()"
-                )
-                <= 10
-            )
+            ours = "application_name = 'qinglong' AND datname = current_database()"
+            assert site.count(f"pg_stat_activity WHERE {ours}") <= 10
         during = [api.get(PROMPTS), api.get("/readyz"), api.execute("one-more")]
         provider.release()
 

@@ -37,7 +37,8 @@ def write_package(folder, *prompts, name="notes", **metadata):
 
 def clean_environment(**variables):
     inherited = {name: value for name, value in os.environ.items() if not name.startswith("QL3_")}
-    inherited.pop("DJANGO_SETTINGS_MODULE", None)
+    for name in ("DJANGO_SETTINGS_MODULE", "PYTHONDONTWRITEBYTECODE", "PYTHONUNBUFFERED"):
+        inherited.pop(name, None)
     return inherited | {name: str(value) for name, value in variables.items()}
 
 
