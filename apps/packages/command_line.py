@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from apps.packages.content import Parameter
-from qinglong.core.documents import MAX_BODY_BYTES
+from qinglong.core.documents import MAX_BODY_BYTES, read_json
 from qinglong.core.files import file_errors
 from qinglong.core.identifiers import PARAMETER_NAME
 from qinglong.core.refusals import Reason, Refusal
@@ -68,7 +68,8 @@ class GivenValues:
                     f"Parameter {name} is required, and {_describe(source)} is empty.",
                     hint=f"Pipe its value in, or pass -p {name}=VALUE or --file {name}=PATH.",
                 )
-        return values
+        typed = {parameter.name for parameter in declared if parameter.is_json}
+        return {name: _json(name, text) if name in typed else text for name, text in values.items()}
 
     def _check_each_given_once(self) -> None:
         names = [name for name, _ in self._words + self._files]
@@ -102,6 +103,16 @@ class GivenValues:
             message = f"The value of {name} holds NUL bytes, so it is binary or UTF-16."
             raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint)
         return text.removeprefix("\N{BYTE ORDER MARK}")
+
+
+def _json(name: str, text: str) -> Any:
+    try:
+        return read_json(text, "The value")
+    except Refusal:
+        # That refusal may quote a key of the value.
+        message = f"Parameter {name} is not text, and its value is not valid JSON."
+        hint = f"""Write it as in -p {name}=3, -p {name}=true or -p '{name}=["a", "b"]'."""
+        raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None
 
 
 def _assignment(word: str) -> tuple[str, str]:

@@ -23,6 +23,7 @@ class Dotprompt(Document, kw_only=True):
     """
 
     body: tuple[int, int]
+    partials: list[str]
     input_schema: str
     defaults: str
     output_schema: str | None = None

@@ -31,7 +31,7 @@ class _PromptFile(Document, kw_only=True):
     parameters: list[_Parameter]
 
 
-def read_json_prompt(source: bytes | str) -> Prompt:
+def read_json_prompt(source: str) -> Prompt:
     file = read_document(source, _PromptFile, "The prompt")
     return Prompt(
         id=file.id,

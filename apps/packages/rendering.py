@@ -5,6 +5,7 @@ from typing import Any
 
 from apps.packages import json_prompts
 from apps.packages.content import Message, Package, Prompt
+from apps.packages.rules import input_too_large
 from qinglong.core.identifiers import PARAMETER_NAME
 from qinglong.core.refusals import Reason, Refusal
 
@@ -13,19 +14,32 @@ def render(
     package: Package, prompt: Prompt, values: Mapping[str, Any], *, max_bytes: int
 ) -> list[Message]:
     _check_names(package, prompt, values)
+    if prompt.dotprompt:
+        # Imported here, so that a JSON prompt's start-up does not pay for the renderer.
+        from apps.packages.dotprompt.renderer import render_messages
+        from apps.packages.dotprompt.values import complete_values
+
+        body = prompt.template[slice(*prompt.dotprompt.body)]
+        values = complete_values(prompt, prompt.dotprompt, values)
+        partials = {name: package.partials[name] for name in prompt.dotprompt.partials}
+        messages = render_messages(body, partials, values, max_bytes=max_bytes)
+    else:
+        messages = _fill_json_prompt(prompt, values, max_bytes)
+    if not messages:
+        raise Refusal(Reason.INVALID_PARAMETER, "With these parameters the prompt is empty.")
+    if sum(len(each.role) + len(each.content.encode()) for each in messages) > max_bytes:
+        raise input_too_large(max_bytes)
+    return messages
+
+
+def _fill_json_prompt(prompt: Prompt, values: Mapping[str, Any], max_bytes: int) -> list[Message]:
     for name, value in values.items():
         if not isinstance(value, str):
             raise Refusal(Reason.INVALID_PARAMETER, f"Parameter {name} must be a string.")
-    if json_prompts.filled_bytes(prompt.template, values) + len("user") > max_bytes:
-        raise Refusal(
-            Reason.INPUT_TOO_LARGE,
-            f"The prompt, filled in, is larger than the limit of {max_bytes} bytes.",
-            hint="Send less, or raise the limit: ql3 provider policy --max-input-bytes N",
-        )
+    if json_prompts.filled_bytes(prompt.template, values) > max_bytes:
+        raise input_too_large(max_bytes)
     text = json_prompts.fill(prompt.template, values)
-    if not text:
-        raise Refusal(Reason.INVALID_PARAMETER, "With these parameters the prompt is empty.")
-    return [Message("user", text)]
+    return [Message("user", text)] if text else []
 
 
 def _check_names(package: Package, prompt: Prompt, values: Mapping[str, Any]) -> None:

@@ -5,7 +5,9 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 
 from apps.packages.content import Package, Prompt
+from apps.packages.problems import Problem, line_at
 from qinglong.core.identifiers import PACKAGE_NAME, PARAMETER_NAME, PROMPT_ID
+from qinglong.core.refusals import Reason, Refusal
 
 MAX_PROMPTS = 128
 MAX_PARAMETERS = 64
@@ -29,10 +31,6 @@ def prompt_problems(prompt: Prompt) -> Iterator[str]:
         yield f"The id must be {PROMPT_ID.rule}."
     yield from _line_problems("The name", prompt.name, 255)
     yield from _line_problems("The description", prompt.description, 4096)
-    if not 0 < len(prompt.template.encode()) <= MAX_TEMPLATE_BYTES:
-        yield f"The template must hold 1 to {MAX_TEMPLATE_BYTES} bytes."
-    if re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]", prompt.template):
-        yield "The template holds a control character other than a tab or a line break."
     if len(prompt.parameters) > MAX_PARAMETERS:
         yield f"A prompt has at most {MAX_PARAMETERS} parameters."
     for name in _repeated(parameter.name for parameter in prompt.parameters):
@@ -42,6 +40,26 @@ def prompt_problems(prompt: Prompt) -> Iterator[str]:
             yield f"The parameter name {parameter.name[:80]!r} must be {PARAMETER_NAME.rule}."
         what = f"The description of {parameter.name[:80]}"
         yield from _line_problems(what, parameter.description, 4096)
+
+
+def template_problems(text: str) -> Iterator[Problem]:
+    if not 0 < len(text.encode()) <= MAX_TEMPLATE_BYTES:
+        yield Problem(f"The template must hold 1 to {MAX_TEMPLATE_BYTES} bytes.")
+    if control := re.search(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]", text):
+        message = "The template holds a control character other than a tab or a line break."
+        yield Problem(message, line_at(text, control.start()))
+
+
+def is_partial(path: str) -> bool:
+    return path.endswith(".prompt") and path.rpartition("/")[2].startswith("_")
+
+
+def input_too_large(max_bytes: int) -> Refusal:
+    return Refusal(
+        Reason.INPUT_TOO_LARGE,
+        f"The prompt, filled in, is larger than the limit of {max_bytes} bytes.",
+        hint="Send less, or raise the limit: ql3 provider policy --max-input-bytes N",
+    )
 
 
 def _line_problems(what: str, text: str | None, max_bytes: int) -> Iterator[str]:

@@ -4,10 +4,16 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from apps.access.callers import local_caller
-from apps.packages import publishing, selectors
-from apps.packages.folders import Folder, read_folder
+from apps.packages import packing, publishing, selectors
+from apps.packages.command_line import GivenValues, add_parameter_options
+from apps.packages.folders import read_folder
+from apps.packages.history import diff_generations
+from apps.packages.reading import Reading
+from apps.packages.rendering import render
 from apps.packages.scaffold import create_folder
-from qinglong.core.commands import Actions, Ql3Command
+from qinglong.core.commands import Actions, Handler, Ql3Command, positive_integer
+from qinglong.core.documents import MAX_BODY_BYTES
+from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.reports import Report
 from qinglong.core.terminal import table
 
@@ -17,12 +23,34 @@ class Command(Ql3Command):
 
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = Actions(parser)
-        for name, handler in {"new": new, "check": check, "publish": publish}.items():
-            actions.add(name, handler).add_argument("folder", type=Path, metavar="DIR")
+
+        def on_folder(name: str, handler: Handler) -> ArgumentParser:
+            action = actions.add(name, handler)
+            action.add_argument("folder", type=Path, metavar="DIR")
+            return action
+
+        def on_package(name: str, handler: Handler) -> ArgumentParser:
+            action = actions.add(name, handler)
+            action.add_argument("name", metavar="NAME")
+            return action
+
+        on_folder("new", new)
+        on_folder("check", check)
+        previewing = on_folder("preview", preview)
+        previewing.add_argument("prompt", metavar="PROMPT")
+        add_parameter_options(previewing)
+        on_folder("pack", pack)
+        on_folder("publish", publish)
         actions.add("list", list_packages)
-        by_name = {"history": history, "withdraw": withdraw, "quarantine": quarantine}
-        for name, handler in by_name.items():
-            actions.add(name, handler).add_argument("name", metavar="NAME")
+        on_package("history", history)
+        comparing = on_package("diff", diff)
+        comparing.add_argument("old", type=positive_integer, metavar="GEN")
+        comparing.add_argument("new", type=positive_integer, metavar="GEN")
+        on_package("rollback", rollback).add_argument(
+            "--to", type=positive_integer, required=True, metavar="GEN", help="the generation"
+        )
+        on_package("withdraw", withdraw)
+        on_package("quarantine", quarantine)
 
 
 def new(options: Namespace) -> Report:
@@ -40,8 +68,27 @@ def check(options: Namespace) -> Report:
     )
 
 
+def preview(options: Namespace) -> Report:
+    """Show the messages that a prompt would send. Needs no root."""
+    package = read_folder(options.folder).package
+    prompt = package.prompt(options.prompt)
+    if prompt is None:
+        ids = ", ".join(each.id for each in package.prompts) or "none"
+        raise Refusal(Reason.PROMPT_NOT_FOUND, f"There is no such prompt. The package has: {ids}.")
+    values = GivenValues(options)(prompt.parameters)
+    messages = render(package, prompt, values, max_bytes=MAX_BODY_BYTES)
+    shown = [f"[{each.role}]\n" + each.content.strip("\n") for each in messages]
+    return Report({"messages": messages}, "\n\n".join(shown))
+
+
+def pack(options: Namespace) -> Report:
+    """Check a folder, and print it as one JSON document to publish. Needs no root."""
+    options.json = True
+    return Report(packing.pack(read_folder(options.folder).texts))
+
+
 def publish(options: Namespace) -> Report:
-    """Make a folder's prompts the package's current generation."""
+    """Make a folder, or a packed file, the package's current generation."""
     folder = read_folder(options.folder)
     change = publishing.publish_package(
         caller=local_caller(options.credential), project_id=options.project, package=folder.package
@@ -71,6 +118,27 @@ def history(options: Namespace) -> Report:
     return Report({"name": options.name, "generations": generations}, _table(generations))
 
 
+def diff(options: Namespace) -> Report:
+    """Show how two generations differ, templates included."""
+    asked = {"name": options.name, "old": options.old, "new": options.new}
+    caller = local_caller(options.credential)
+    text = diff_generations(caller=caller, project_id=options.project, **asked)
+    return Report(asked | {"diff": text}, text.removesuffix("\n"))
+
+
+def rollback(options: Namespace) -> Report:
+    """Publish an earlier generation's content again, as a new generation."""
+    change = publishing.roll_back_package(
+        caller=local_caller(options.credential),
+        project_id=options.project,
+        name=options.name,
+        generation=options.to,
+    )
+    now = f"{options.name} is {'now' if change.changed else 'already'} at generation"
+    text = f"{now} {change.publication.generation}, with the content of generation {options.to}."
+    return Report(_document(change), text)
+
+
 def withdraw(options: Namespace) -> Report:
     """Stop a package from running until it is published again."""
     change = publishing.withdraw_package(
@@ -97,11 +165,11 @@ def _document(change: publishing.Change) -> dict[str, object]:
     }
 
 
-def _about_folder(folder: Folder, document: dict[str, object], headline: str) -> Report:
+def _about_folder(folder: Reading, document: dict[str, object], headline: str) -> Report:
     ids = [prompt.id for prompt in folder.package.prompts]
     lines = [headline, f"Prompts: {', '.join(ids) or 'none'}"]
     if folder.skipped:
-        lines.append(f"Skipped, since only prompts are published: {', '.join(folder.skipped)}")
+        lines.append(f"Skipped, as neither a prompt nor used by one: {', '.join(folder.skipped)}")
     return Report(document | {"prompts": ids, "skipped": folder.skipped}, "\n".join(lines))
 
 

@@ -1,0 +1,1 @@
+"""Google's Dotprompt format: YAML front matter, then a Handlebars template."""

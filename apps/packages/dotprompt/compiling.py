@@ -1,0 +1,237 @@
+"""From a package's .prompt files to prompts, with every problem in them."""
+
+import re
+from collections.abc import Mapping
+from pathlib import PurePosixPath
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from apps.packages import rules, schemas
+from apps.packages.content import Dotprompt, Prompt
+from apps.packages.dotprompt import front_matter, parameters, picoschema, syntax
+from apps.packages.dotprompt.analysis import MAX_TAGS, Analyzer, Findings, Template
+from apps.packages.dotprompt.front_matter import FrontMatter
+from apps.packages.problems import Problem, line_at
+from apps.packages.schemas import BadSchema, Schema
+from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.refusals import invalid
+
+MAX_FRONT_MATTER_CHARACTERS = 512 * 1024
+
+# Every key that front matter may hold, and its type. Others are refused by name.
+_FIELDS: dict[str, Any] = {
+    "name": str,
+    "description": str,
+    "model": str,
+    "config.temperature": Annotated[float, msgspec.Meta(ge=0, le=2)],
+    "config.maxOutputTokens": Annotated[int, msgspec.Meta(ge=1, le=10**6)],
+    "input.schema": Any,
+    "input.default": dict[str, Any],
+    "output.format": Literal["json", "text"],
+    "output.schema": Any,
+    # Notes for people and other tools, as are keys with a dot in them.
+    "version": Any,
+    "metadata": Any,
+}
+_SECTIONS = {"config", "input", "output"}
+
+
+class Compiled(msgspec.Struct):
+    prompts: list[Prompt] = []
+    partials: dict[str, str] = {}
+    unused_files: list[str] = []
+    problems: list[str] = []
+
+
+def compile_files(files: Mapping[str, str]) -> Compiled:
+    if sum(text.count("{{") for text in files.values()) > MAX_TAGS:
+        raise invalid(f"A package holds at most {MAX_TAGS} tags.")
+    compiled = Compiled()
+    partials = _parse_partials(files, compiled.problems)
+    analyzer, header_characters = Analyzer(partials), 0
+    for path, text in files.items():
+        if rules.is_partial(path):
+            continue
+        file = _File(path, text)
+        try:
+            prompt, findings = file.compile(analyzer)
+            compiled.prompts.append(prompt)
+            compiled.partials |= {name: files[partials[name].file] for name in findings.partials}
+        except Problem as problem:
+            file.problems.append(problem)
+        found = sorted(file.problems, key=lambda each: (each.file or path, each.line or 0))
+        compiled.problems += [problem.describe(path) for problem in found]
+        header_characters += len(file.header)
+        if header_characters > MAX_FRONT_MATTER_CHARACTERS:
+            limit = f"at most {MAX_FRONT_MATTER_CHARACTERS} characters of front matter"
+            raise invalid(f"A package holds {limit}.")
+    unused = {name: each for name, each in partials.items() if name not in compiled.partials}
+    compiled.unused_files = [each.file for each in unused.values()]
+    return compiled
+
+
+def _parse_partials(files: Mapping[str, str], problems: list[str]) -> dict[str, Template]:
+    partials: dict[str, Template] = {}
+    for path in filter(rules.is_partial, files):
+        name, text = PurePosixPath(path).stem[1:], files[path]
+        found = list(rules.template_problems(text))
+        if name in partials:
+            found.append(Problem(f"{partials[name].file} is a partial of the same name."))
+        if re.match(r"---\s*\n[\w.]+:", text):
+            found.append(Problem("Front matter in a partial is not supported.", 1))
+        nodes, found = ([], found) if found else syntax.parse(text)
+        partials[name] = Template(path, nodes)
+        problems += [problem.describe(path) for problem in found]
+    return partials
+
+
+class _File:
+    """One prompt's file. A problem that hides all others is raised, and the rest are collected."""
+
+    def __init__(self, path: str, text: str) -> None:
+        self.path, self.text = path, text
+        self.header = ""
+        self.problems: list[Problem] = []
+        self._front = FrontMatter({}, {})
+        self._fields: dict[str, Any] = {}
+        self._input_is_known = True
+
+    def compile(self, analyzer: Analyzer) -> tuple[Prompt, Findings]:
+        for problem in rules.template_problems(self.text):
+            raise problem
+        parts = front_matter.split(self.text)
+        self.header = self.text[slice(*parts.header)]
+        self._read_fields(line_at(self.text, parts.header[0]))
+        findings = self._analyze(analyzer, *parts.body)
+        declared, output_schema = self._input_schema(), self._output_schema()
+        schema = declared or parameters.infer_schema(findings.uses)
+        defaults = self._fields.get("input.default", {})
+        if self._input_is_known:
+            self._check_uses(declared, findings)
+            self._check_defaults(schema, defaults, findings)
+        prompt_id = PurePosixPath(self.path).stem
+        prompt = Prompt(
+            id=prompt_id,
+            name=parameters.one_line(self._fields.get("name")) or prompt_id,
+            description=parameters.one_line(self._fields.get("description")),
+            parameters=parameters.parameters_of(schema, defaults, declared=bool(declared)),
+            template=self.text,
+            dotprompt=Dotprompt(
+                body=parts.body,
+                partials=sorted(findings.partials),
+                input_schema=_json(schema),
+                defaults=_json(defaults),
+                output_schema=None if output_schema is None else _json(output_schema),
+            ),
+            model=self._fields.get("model"),
+            max_output_tokens=self._fields.get("config.maxOutputTokens"),
+            temperature=self._fields.get("config.temperature"),
+        )
+        if prompt.model is not None and not SLASHED_ID.fits(prompt.model):
+            self._report(f"The model must be {SLASHED_ID.rule}.", "model")
+        self.problems += [Problem(message, 1) for message in rules.prompt_problems(prompt)]
+        return prompt, findings
+
+    def _report(self, message: str, *keys: str) -> None:
+        self.problems.append(Problem(message, self._front.line(*keys)))
+
+    def _read_fields(self, first_line: int) -> None:
+        try:
+            self._front = front_matter.read_front_matter(self.header, first_line)
+        except Problem as problem:
+            self.problems.append(problem)
+            self._input_is_known = False
+        for key, value in self._front.fields.items():
+            if key in _SECTIONS and isinstance(value, dict):
+                for inner_key, inner_value in value.items():
+                    self._read_field(inner_value, key, inner_key)
+            elif key in _SECTIONS:
+                if value is not None:
+                    self._report(f"{key} must hold keys and values.", key)
+            elif key.partition(".")[0] in _SECTIONS:
+                self._report(f"Write {key} as one key indented under the other.", key)
+            elif "." not in key:
+                self._read_field(value, key)
+
+    def _read_field(self, value: Any, *keys: str) -> None:
+        name = ".".join(keys)
+        if name not in _FIELDS:
+            siblings = [key for key in _FIELDS if key.startswith(f"{keys[0]}.")]
+            others = f" Only {' and '.join(siblings)} are." if siblings else ""
+            self._report(f"{name} is not supported.{others}", *keys)
+        elif value is not None:
+            try:
+                self._fields[name] = msgspec.convert(value, _FIELDS[name])
+            except msgspec.ValidationError as error:
+                self._report(f"{name} is not valid: {error}.", *keys)
+
+    def _analyze(self, analyzer: Analyzer, start: int, end: int) -> Findings:
+        body, line = self.text[start:end], line_at(self.text, start)
+        if not body.strip():
+            self.problems.append(Problem("The template is empty.", line))
+        nodes, problems = syntax.parse(body, line)
+        findings = analyzer.analyze(Template(self.path, nodes))
+        findings.problems += problems
+        self.problems += findings.problems
+        return findings
+
+    def _schema(self, section: str) -> Schema | None:
+        written = self._fields.get(f"{section}.schema")
+        if written is None:
+            return None
+        try:
+            return schemas.self_contained(picoschema.to_json_schema(written))
+        except BadSchema as error:
+            self._report(f"{section}.schema is not valid: {error}.", section, "schema", *error.keys)
+            return None
+
+    def _input_schema(self) -> Schema | None:
+        if "input.schema" not in self._fields:
+            return None
+        if (schema := self._schema("input")) is not None:
+            names = schema.setdefault("properties", {})
+            if schema.get("type") != "object":
+                self._report("An input.schema that is not an object is not supported.", "input")
+            elif isinstance(schema.get("additionalProperties"), dict):
+                self._report("A wildcard is not supported among parameters: name each.", "input")
+            elif unknown := [name for name in schema.get("required", ()) if name not in names]:
+                message = f"{unknown[0]} is required, but is not among the properties."
+                self._report(message, "input", "schema", "required")
+            else:
+                return schema
+        self._input_is_known = False
+        return None
+
+    def _output_schema(self) -> Schema | None:
+        schema, form = self._schema("output"), self._fields.get("output.format")
+        if form == "text" and schema is not None:
+            self._report("With output.schema, the format must be json.", "output", "format")
+        return {} if schema is None and form == "json" else schema
+
+    def _check_uses(self, declared: Schema | None, findings: Findings) -> None:
+        if declared is None:
+            message = "To use all parameters at once, as `this` does, declare input.schema."
+            whole = [use for use in findings.uses if not use.path]
+            self.problems += [Problem(message, use.line, use.file) for use in whole]
+            return
+        self.problems += parameters.undeclared_uses(declared, findings.uses)
+        # A tag that could not be read may be the one that uses it.
+        for name in [] if findings.problems else parameters.unused_names(declared, findings.uses):
+            written = self._fields["input.schema"]
+            keys = [key for key in written if picoschema.field_name(key) == name]
+            message = f"Parameter {name} is declared, but the template never uses it."
+            self._report(message, "input", "schema", *(keys or ["properties", name]))
+
+    def _check_defaults(self, schema: Schema, defaults: dict[str, Any], findings: Findings) -> None:
+        for name, value in defaults.items():
+            keys = ("input", "default", name)
+            if name not in schema["properties"]:
+                if not findings.problems:
+                    self._report(f"{name} has a default, but is not a parameter.", *keys)
+            elif cause := schemas.fault(schema["properties"][name], value):
+                self._report(f"The default of {name} {cause}.", *keys)
+
+
+def _json(value: object) -> str:
+    return msgspec.json.encode(value).decode()

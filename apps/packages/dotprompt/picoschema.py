@@ -1,0 +1,103 @@
+"""Picoschema, Dotprompt's short way to write a JSON Schema."""
+
+import re
+from typing import Any
+
+from apps.packages.schemas import BadSchema, Schema
+
+_SCALARS = ("string", "number", "integer", "boolean", "null")
+_TYPES = (*_SCALARS, "object", "array")
+_FIELD = re.compile(r"([^?(]+)(\??) *(?:\( *(\w+) *(?:,(.*))?\))?", re.DOTALL)
+_WILDCARD = "(*)"
+
+
+def to_json_schema(written: Any) -> Schema:
+    """Takes Picoschema or JSON Schema."""
+    if not isinstance(written, dict) or not _resembles_json_schema(written):
+        return _convert(written, ())
+    if written.get("type") in _SCALARS and len(written) > 1:
+        # `type: string` beside `name: string` is an object with a field called type.
+        try:
+            return _convert(written, ())
+        except BadSchema:
+            return written
+    return {"type": "object"} | written if "properties" in written else written
+
+
+def field_name(key: str) -> str:
+    return re.split(r"[?(]", key)[0].strip()
+
+
+def _resembles_json_schema(written: dict[str, Any]) -> bool:
+    return (
+        written.get("type") in _TYPES
+        or isinstance(written.get("properties"), dict)
+        or any(key in written for key in ("$schema", "$ref", "$defs"))
+        or any(
+            isinstance(written.get(key), list)
+            for key in ("type", "enum", "anyOf", "oneOf", "allOf")
+        )
+    )
+
+
+def _convert(written: Any, keys: tuple[str, ...]) -> Schema:
+    if isinstance(written, dict):
+        return _object(written, keys)
+    if not isinstance(written, str):
+        raise BadSchema("a type is missing, such as string", keys)
+    name, _, description = (part.strip() for part in written.partition(","))
+    if name not in (*_SCALARS, "any"):
+        raise BadSchema(
+            f"{name} is not one of {', '.join(_SCALARS)} and any. For a list or an object write "
+            "name(array) or name(object); named schemas are not supported",
+            keys,
+        )
+    return _described({} if name == "any" else {"type": name}, description)
+
+
+def _object(written: dict[str, Any], keys: tuple[str, ...]) -> Schema:
+    properties: Schema = {}
+    required, others = [], None
+    for key, value in written.items():
+        here = (*keys, key)
+        if key == _WILDCARD:
+            others = _convert(value, here)
+            continue
+        match = _FIELD.fullmatch(key)
+        if match is None:
+            raise BadSchema(f"{key} must be written as name, name? or name?(kind, text)", here)
+        name, (_, optional, kind, description) = field_name(key), match.groups("")
+        if name in properties:
+            raise BadSchema(f"{name} is declared twice", here)
+        schema = _described(_field(kind, value, here), description.strip())
+        properties[name] = _nullable(schema) if optional else schema
+        if not optional:
+            required.append(name)
+    return {
+        "type": "object",
+        "properties": properties,
+        **({"required": required} if required else {}),
+        "additionalProperties": False if others is None else others,
+    }
+
+
+def _field(kind: str, value: Any, keys: tuple[str, ...]) -> Schema:
+    if kind == "array":
+        return {"type": "array", "items": _convert(value, keys)}
+    if kind == "enum" and isinstance(value, list) and value:
+        return {"enum": value}
+    if kind in ("", "object"):
+        return _convert(value, keys)
+    raise BadSchema("the kind must be array, object, or enum with a list of values", keys)
+
+
+def _nullable(schema: Schema) -> Schema:
+    if "enum" in schema and None not in schema["enum"]:
+        return schema | {"enum": [*schema["enum"], None]}
+    if schema.get("type", "null") != "null":
+        return schema | {"type": [schema["type"], "null"]}
+    return schema
+
+
+def _described(schema: Schema, description: str) -> Schema:
+    return schema | {"description": description} if description else schema

@@ -1,0 +1,39 @@
+"""A package as one JSON document, which holds its files' text and nothing derived from them."""
+
+from typing import Literal
+
+import msgspec
+
+from apps.packages.reading import Reading, read_package
+from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
+from qinglong.core.refusals import invalid
+
+
+class Packed(Document):
+    schema: Literal["qinglong/packed-package@v1"]
+    files: dict[str, str]
+
+    def paths(self) -> list[str]:
+        return [path for path in self.files if path != "package.json"]
+
+    def read(self, path: str, max_bytes: int) -> bytes:
+        if path not in self.files:
+            raise invalid("The packed package has no such file.")
+        return self.files[path].encode()[:max_bytes]
+
+
+def pack(texts: dict[str, str]) -> Packed:
+    packed = Packed("qinglong/packed-package@v1", texts)
+    _check_size(len(msgspec.json.encode(packed)) + len("\n"))
+    return packed
+
+
+def unpack(source: bytes) -> Reading:
+    _check_size(len(source))
+    return read_package(read_document(source, Packed, "The packed package"))
+
+
+def _check_size(size: int) -> None:
+    if size > MAX_BODY_BYTES:
+        message = f"A packed package holds at most {MAX_BODY_BYTES} bytes."
+        raise invalid(message, hint="Split it, or publish its folder with: ql3 package publish DIR")

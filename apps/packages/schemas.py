@@ -1,0 +1,137 @@
+"""JSON Schemas that fetch nothing, and whose cost is bounded whatever value they are given."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import Any
+from urllib.parse import unquote
+
+import jsonschema_rs
+import msgspec
+
+from qinglong.core.documents import MAX_DEPTH
+
+MAX_SUBSCHEMAS = 1000
+MAX_SCHEMA_BYTES = 256 * 1024
+
+Schema = dict[str, Any]
+Keys = tuple[str, ...]
+
+_ONE_SCHEMA = {
+    *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else")
+}
+_LIST_OF_SCHEMAS = {"allOf", "anyOf", "oneOf", "prefixItems"}
+_SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas"}
+_ANNOTATIONS = {
+    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
+    *("format", "contentEncoding", "contentMediaType", "$comment"),
+}
+_ASSERTIONS = {
+    *("type", "enum", "const", "required", "dependentRequired", "pattern", "uniqueItems"),
+    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
+    *("minLength", "maxLength", "minItems", "maxItems", "minContains", "maxContains"),
+    *("minProperties", "maxProperties"),
+}
+_SPENT_BY_INLINING = {"$ref", "$defs", "definitions", "$schema", "$id"}
+
+# Explaining a failure copies the value once for each branch that it fails.
+_MAX_EXPLAINED_BYTES = 4096
+
+
+class BadSchema(Exception):
+    def __init__(self, cause: str, keys: Keys) -> None:
+        super().__init__(cause)
+        self.keys = keys
+
+
+def self_contained(schema: Schema) -> Schema:
+    """Check a schema and write out its references.
+
+    With no recursion left, each part of a value meets each subschema at most once.
+    """
+    inlined = _Inliner(schema).inline(schema, (), following=(), depth=0)
+    try:
+        _validator(msgspec.json.encode(inlined))
+    except jsonschema_rs.ValidationError as error:
+        keys = tuple(map(str, error.instance_path))
+        note = "; look-around and back-references are not supported" * ("regex" in error.message)
+        raise BadSchema(error.message + note, keys) from None
+    return inlined if isinstance(inlined, dict) else {"allOf": [inlined]}
+
+
+def fault(schema: Schema | bool, value: object) -> str | None:
+    """Why the value does not fit, in words that quote neither it nor the schema."""
+    validator = _validator(msgspec.json.encode(schema))
+    if validator.is_valid(value):
+        return None
+    if len(msgspec.json.encode(value)) > _MAX_EXPLAINED_BYTES:
+        return "does not fit its schema"
+    return f"breaks its schema's `{next(validator.iter_errors(value)).kind.name}` rule"
+
+
+@lru_cache(maxsize=256)
+def _validator(schema: bytes) -> jsonschema_rs.Draft202012Validator:
+    # This engine takes time in proportion to the text, where the default one backtracks.
+    patterns = jsonschema_rs.RegexOptions(size_limit=2 * 1024 * 1024)
+    return jsonschema_rs.Draft202012Validator(
+        msgspec.json.decode(schema), pattern_options=patterns, offline=True
+    )
+
+
+class _Inliner:
+    def __init__(self, root: Schema) -> None:
+        self._root = root
+        self._subschemas = 0
+        self._bytes = 0
+
+    def inline(self, schema: Any, keys: Keys, following: Keys, depth: int) -> Any:
+        self._subschemas += 1
+        if self._subschemas > MAX_SUBSCHEMAS or self._bytes > MAX_SCHEMA_BYTES or depth > MAX_DEPTH:
+            limits = f"{MAX_SUBSCHEMAS} parts, {MAX_SCHEMA_BYTES} bytes or {MAX_DEPTH} levels"
+            raise BadSchema(f"with its references written out, it has over {limits}", ())
+        if not isinstance(schema, dict):
+            return schema
+        own = dict(self._keywords(schema, keys, following, depth + 1))
+        if "$ref" not in schema:
+            return own
+        reference, here = schema["$ref"], (*keys, "$ref")
+        target_keys, target = self._follow(reference, here)
+        if reference in following:
+            raise BadSchema("a recursive $ref is not supported", here)
+        target = self.inline(target, target_keys, (*following, reference), depth + 1)
+        if isinstance(target, dict) and own.keys() <= _ANNOTATIONS:
+            return target | own
+        return {"allOf": [target, own]}
+
+    def _keywords(
+        self, schema: Schema, keys: Keys, following: Keys, depth: int
+    ) -> Iterator[tuple[str, Any]]:
+        def inline(part: Any, *steps: str) -> Any:
+            self._bytes += len(steps[-1])
+            return self.inline(part, (*keys, *steps), following, depth)
+
+        for key, value in schema.items():
+            if key in _ONE_SCHEMA and isinstance(value, dict | bool):
+                yield key, inline(value, key)
+            elif key in _LIST_OF_SCHEMAS and isinstance(value, list):
+                yield key, [inline(part, key, str(index)) for index, part in enumerate(value)]
+            elif key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+                yield key, {name: inline(part, key, name) for name, part in value.items()}
+            elif key in _ASSERTIONS or key in _ANNOTATIONS or key.startswith("x-"):
+                self._bytes += len(msgspec.json.encode([key, value]))
+                yield key, value
+            elif key not in _SPENT_BY_INLINING:
+                cause = f"{key} is not a supported JSON Schema keyword, or has the wrong form"
+                raise BadSchema(cause, (*keys, key))
+
+    def _follow(self, reference: Any, keys: Keys) -> tuple[Keys, Any]:
+        if not isinstance(reference, str) or reference.partition("/")[0] != "#":
+            raise BadSchema("a $ref must point into its own schema, as #/$defs/name does", keys)
+        steps = unquote(reference).split("/")[1:]
+        path = tuple(step.replace("~1", "/").replace("~0", "~") for step in steps)
+        target: Any = self._root
+        try:
+            for step in path:
+                target = target[int(step) if isinstance(target, list) else step]
+        except (LookupError, TypeError, ValueError):
+            raise BadSchema(f"the $ref {reference} points to nothing", keys) from None
+        return path, target
