@@ -10,6 +10,8 @@ from qinglong.core.refusals import invalid
 
 
 class Packed(Document):
+    """What `ql3 package pack` prints: the text of each file, by its path."""
+
     schema: Literal["qinglong/packed-package@v1"]
     files: dict[str, str]
 

@@ -1,6 +1,7 @@
 """Moving a package's head: publish, rollback, withdraw and quarantine each add a generation."""
 
 import hashlib
+from collections.abc import Callable, Container
 
 import msgspec
 import rfc8785
@@ -10,13 +11,16 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.models import Head, Publication, Quarantine, State
+from apps.packages.packing import Packed
 from apps.packages.publications import (
     Published,
     find_publication,
     open_publication,
 )
+from apps.packages.reading import Reading, read_package
 from qinglong.core.clock import now_ms
-from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.identifiers import PACKAGE_NAME
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 
 class Change(msgspec.Struct, frozen=True):
@@ -24,10 +28,35 @@ class Change(msgspec.Struct, frozen=True):
     changed: bool
 
 
+class Stale(Refusal):
+    """The package is not at a generation that the caller named in `only_at`."""
+
+
 def publish_package(*, caller: Caller, project_id: str, package: Package) -> Change:
     action = _action(caller, "package.publish", project_id, package.name)
     with action.changing():
         return _activate(action, project_id, package)
+
+
+def publish_packed(
+    *,
+    caller: Caller,
+    project_id: str,
+    name: str,
+    receive: Callable[[], Packed],
+    only_at: Container[int] | None,
+) -> tuple[Change, Reading]:
+    """The package is received only from a caller who may publish, and checked under no lock."""
+    action = _action(caller, "package.publish", project_id, name)
+    with action.auditing_refusals():
+        action.decide()
+        PACKAGE_NAME.check(name, "package name")
+        reading = read_package(receive())
+        if reading.package.name != name:
+            raise invalid(f"The packed package is {reading.package.name}, not {name}.")
+    with action.changing():
+        _check_generation(project_id, name, only_at)
+        return _activate(action, project_id, reading.package), reading
 
 
 def roll_back_package(*, caller: Caller, project_id: str, name: str, generation: int) -> Change:
@@ -43,6 +72,15 @@ def roll_back_package(*, caller: Caller, project_id: str, name: str, generation:
 def withdraw_package(*, caller: Caller, project_id: str, name: str) -> Change:
     action = _action(caller, "package.withdraw", project_id, name)
     with action.changing():
+        return _withdraw(action, project_id, name)
+
+
+def withdraw_unless_stale(
+    *, caller: Caller, project_id: str, name: str, only_at: Container[int] | None
+) -> Change:
+    action = _action(caller, "package.withdraw", project_id, name)
+    with action.changing():
+        _check_generation(project_id, name, only_at)
         return _withdraw(action, project_id, name)
 
 
@@ -63,6 +101,16 @@ def _current(project_id: str, name: str) -> Publication | None:
     heads = Head.objects.filter(project_id=project_id, package_name=name)
     head = heads.select_related("publication").first()
     return head.publication if head else None
+
+
+def _check_generation(project_id: str, name: str, only_at: Container[int] | None) -> None:
+    if only_at is None:
+        return
+    current = _current(project_id, PACKAGE_NAME.check(name, "package name"))
+    generation = current.generation if current else 0
+    if generation not in only_at:
+        message = f"Package {name} is at generation {generation}."
+        raise Stale(Reason.REQUEST_CONFLICT, message, hint=f"ql3 package history {name}")
 
 
 def _activate(action: Action, project_id: str, package: Package) -> Change:

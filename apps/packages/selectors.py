@@ -1,5 +1,8 @@
 """Listing packages and their generations, without their templates."""
 
+from typing import TypedDict
+
+import msgspec
 from django.db.models import Exists, OuterRef, QuerySet
 
 from apps.access.callers import Caller
@@ -10,13 +13,40 @@ from apps.packages.publications import package_not_found
 from qinglong.core.clock import format_time
 from qinglong.core.identifiers import PACKAGE_NAME
 
-Summary = dict[str, object]
+
+class Summary(TypedDict):
+    name: str
+    generation: int
+    state: str
+    quarantined: bool
+    version: str | None
+    publishedAt: str
+    publishedBy: str
+
+
+class Page(msgspec.Struct, frozen=True):
+    packages: list[Summary]
+    # The name to continue after, if there are more.
+    next: str | None
 
 
 def list_packages(*, caller: Caller, project_id: str) -> list[Summary]:
     with _listing(caller, "package.list", project_id).reading():
         current = Head.objects.filter(project_id=project_id).values("publication_id")
         return _summaries(Publication.objects.filter(id__in=current).order_by("package_name"))
+
+
+def page_of_packages(*, caller: Caller, project_id: str, after: str | None, limit: int) -> Page:
+    with _listing(caller, "package.list", project_id).reading():
+        heads = Head.objects.filter(project_id=project_id).order_by("package_name")
+        if after is not None:
+            heads = heads.filter(package_name__gt=PACKAGE_NAME.check(after, "name to list after"))
+        # Two statements, so that no planner can choose to scan the publications.
+        ids = list(heads.values_list("publication_id", flat=True)[: limit + 1])
+        packages = _summaries(
+            Publication.objects.filter(id__in=ids[:limit]).order_by("package_name")
+        )
+    return Page(packages, packages[-1]["name"] if len(ids) > limit else None)
 
 
 def package_history(*, caller: Caller, project_id: str, name: str) -> list[Summary]:

@@ -1,5 +1,10 @@
 """The package routes, under /api/v3/projects/{project_id}/."""
 
-from django.urls import URLPattern
+from django.urls import path
 
-urlpatterns: list[URLPattern] = []
+from apps.packages.http.views import PackageListView, PackageView
+
+urlpatterns = [
+    path("packages", PackageListView.as_view(), name="packages"),
+    path("packages/<package_name>", PackageView.as_view(), name="package"),
+]
