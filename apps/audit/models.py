@@ -1,4 +1,4 @@
-"""The audit row."""
+"""The audit row, and the checkpoints that seal it."""
 
 import uuid
 from typing import Any
@@ -68,3 +68,30 @@ class SecurityAudit(AppendOnly):
             "macKeyId": self.mac_key_id,
             "mac": self.mac,
         }
+
+
+class Checkpoint(AppendOnly):
+    """A link in the chain of seals. Its digest covers its rows and the link before it."""
+
+    number = models.BigIntegerField(primary_key=True)
+    sealed_at_ms = models.BigIntegerField()
+    # Both count from the start of the chain.
+    total_rows = models.BigIntegerField()
+    last_row_id = models.BigIntegerField()
+    previous_digest = models.CharField(max_length=64, null=True)
+    digest = models.CharField(max_length=64)
+    mac_key_id = models.IntegerField()
+    mac = models.CharField(max_length=64)
+
+
+class SealedRow(AppendOnly):
+    """Says which checkpoint covers a row.
+
+    A range of ids would not do: PostgreSQL skips some and commits the rest out of order.
+    """
+
+    MAC_LENGTH = 32
+
+    row_id = models.BigIntegerField(primary_key=True)
+    checkpoint_number = models.BigIntegerField(db_index=True)
+    mac_prefix = models.CharField(max_length=MAC_LENGTH)

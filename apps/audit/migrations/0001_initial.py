@@ -10,6 +10,33 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="Checkpoint",
+            fields=[
+                ("number", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("sealed_at_ms", models.BigIntegerField()),
+                ("total_rows", models.BigIntegerField()),
+                ("last_row_id", models.BigIntegerField()),
+                ("previous_digest", models.CharField(max_length=64, null=True)),
+                ("digest", models.CharField(max_length=64)),
+                ("mac_key_id", models.IntegerField()),
+                ("mac", models.CharField(max_length=64)),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
+            name="SealedRow",
+            fields=[
+                ("row_id", models.BigIntegerField(primary_key=True, serialize=False)),
+                ("checkpoint_number", models.BigIntegerField(db_index=True)),
+                ("mac_prefix", models.CharField(max_length=32)),
+            ],
+            options={
+                "abstract": False,
+            },
+        ),
+        migrations.CreateModel(
             name="SecurityAudit",
             fields=[
                 (

@@ -1,0 +1,26 @@
+"""Sealing and verifying the audit trail, which spans projects."""
+
+from collections.abc import Sequence
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.audit.sealing import KeptCheckpoint, seal_rows
+from apps.audit.verifying import Verdict, verify_trail
+
+INTACT = "intact"
+
+
+def seal(*, caller: Caller) -> KeptCheckpoint:
+    Action(caller, "audit.seal", None, Permission.INSTALLATION_MANAGE).authorize()
+    checkpoint = seal_rows()
+    assert checkpoint, "This request's own row was there to seal."
+    return KeptCheckpoint.of(checkpoint)
+
+
+def verify(*, caller: Caller, kept: Sequence[KeptCheckpoint]) -> Verdict:
+    action = Action(caller, "audit.verify", None, Permission.INSTALLATION_MANAGE)
+    with action.reading():
+        verdict = verify_trail(kept)
+        action.detail = verdict.finding.message if verdict.finding else INTACT
+    return verdict
