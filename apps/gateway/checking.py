@@ -14,6 +14,7 @@ from apps.gateway.manifest import read_manifest
 from apps.gateway.routing import choose, project_policy
 from apps.packages.content import Message
 from apps.secrets.provider_keys import open_key, usable_binding
+from apps.secrets.routes import find_route, open_route
 from qinglong.core.clock import SECOND_MS, now_ms
 from qinglong.core.refusals import Reason, Refusal, Spent
 
@@ -34,6 +35,7 @@ def check_provider(*, caller: Caller, project_id: str, name: str, model: str | N
         manifest = read_manifest()
         origin = declared_provider(manifest, name).origin
         binding = usable_binding(project_id=project_id, provider=name, origin=origin)
+        route = open_route(find_route(name))
         policy = project_policy(manifest, project_id)
         provider, model = choose(manifest, policy, provider=name, model=model)
     call = Call(
@@ -44,7 +46,9 @@ def check_provider(*, caller: Caller, project_id: str, name: str, model: str | N
         max_output_bytes=64 * 1024,
     )
     started_at_ms = now_ms()
-    exchange = Exchange(call, key=open_key(binding), deadline_at_ms=started_at_ms + _TIMEOUT_MS)
+    exchange = Exchange(
+        call, key=open_key(binding), route=route, deadline_at_ms=started_at_ms + _TIMEOUT_MS
+    )
     try:
         list(exchange.pieces())
     except Failure as failure:

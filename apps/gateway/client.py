@@ -13,6 +13,7 @@ from apps.gateway.errors import ProviderError, failure_for
 from apps.gateway.lines import Line, borrow_line
 from apps.gateway.protocols import Protocol, protocol_for
 from apps.gateway.reasoning import without_reasoning
+from apps.secrets.routes import Route
 from qinglong.core.clock import now_ms
 from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.refusals import Reason, Spent
@@ -29,18 +30,19 @@ _OUR_HEADERS = {
 class Exchange:
     """Iterate over `pieces()` for the answer's text, then read `reply`. Raises only Failure."""
 
-    def __init__(self, call: Call, *, key: str | None, deadline_at_ms: int) -> None:
+    def __init__(self, call: Call, *, key: str | None, route: Route, deadline_at_ms: int) -> None:
         self.reply = Reply()
         self.sent = False
         self._call = call
         self._key = key
+        self._route = route
         self._deadline_at_ms = deadline_at_ms
 
     def pieces(self) -> Generator[str, None, None]:
         call, protocol = self._call, protocol_for(self._call.provider)
         body = msgspec.json.encode(protocol.body(call))
         headers = _OUR_HEADERS | protocol.headers(call.provider, self._key)
-        with borrow_line(call.provider) as line:
+        with borrow_line(call.provider.origin, self._route) as line:
             seconds = (self._deadline_at_ms - now_ms()) / 1000
             if seconds <= 0:
                 raise self._late(sent=False)
@@ -121,12 +123,11 @@ class Exchange:
         if line.sent:
             message = f"The connection to provider {name} broke. The model may have run."
             return Failure(Reason.OUTCOME_UNKNOWN, message)
-        problem, hint = (
-            "cannot be reached",
-            f"Check its URL and the network: ql3 provider check {name}",
-        )
+        problem = "cannot be reached" + (" through its proxy" if self._route.proxy_url else "")
+        hint = f"Check its URL. To go through a proxy: ql3 provider update {name} --proxy URL"
         if _is_certificate_error(error):
-            problem, hint = "has a certificate that is not trusted", "Check its URL."
+            problem = "has a certificate that is not trusted"
+            hint = f"If it has a private CA: ql3 provider update {name} --ca-file PEM"
         message = f"Provider {name} {problem}."
         return Failure(Reason.PROVIDER_UNREACHABLE, message, spent=Spent.NO, hint=hint)
 

@@ -40,6 +40,10 @@ class ProviderError(msgspec.Struct, frozen=True):
         return cls(status, frozenset(), "")
 
     @property
+    def is_too_long(self) -> bool:
+        return bool(self.labels & _TOO_LONG) or self.text.startswith("prompt is too long")
+
+    @property
     def is_filter(self) -> bool:
         """A filter can answer 400 after the model has run."""
         named = any(word in label for label in self.labels for word in _FILTER_WORDS)
@@ -64,7 +68,9 @@ def failure_for(
         )
     problem, hint = _explain(error, call)
     message = f"Provider {name} {problem} (HTTP {status})."
-    if status in {401, 402, 403, 404, 413, 422, 429} or (status == 400 and is_validation(error)):
+    if status in {401, 402, 403, 404, 407, 413, 422, 429} or (
+        status == 400 and is_validation(error)
+    ):
         return Failure(Reason.PROVIDER_REJECTED, message, spent=Spent.NO, hint=hint, status=status)
     return Failure(
         Reason.OUTCOME_UNKNOWN, f"{message} The model may have run.", hint=hint, status=status
@@ -90,7 +96,12 @@ def _explain(error: ProviderError, call: Call) -> tuple[str, str | None]:
         return "has no credit left for this account", "Top up the account."
     if status == 403:
         return "denies this key access", "Check the key's permissions and region."
-    if status == 413 or error.labels & _TOO_LONG:
+    if status == 407:
+        return "lies behind a proxy that refuses us", f"ql3 provider update {name} --proxy-stdin"
+    if "response_format" in error.text:
+        fix = f"ql3 provider update {name} --structured-output json"
+        return "does not take a schema for its answer", fix
+    if status == 413 or error.is_too_long:
         return "finds the prompt too long", "Send less, or lower --max-output-tokens."
     if error.is_filter:
         return "blocked the request with a content filter", None

@@ -10,12 +10,12 @@ import threading
 import time
 from collections.abc import Iterator
 from contextlib import closing, contextmanager, suppress
-from functools import cache
+from functools import lru_cache
 from typing import Any
 
 import httpx
 
-from apps.gateway.manifest import Provider
+from apps.secrets.routes import Route
 from qinglong.core.watchdog import watchdog
 
 CONNECT_TIMEOUT_SECONDS = 10
@@ -24,14 +24,16 @@ MAX_IDLE_SECONDS = 0.9
 
 
 class Line:
-    def __init__(self, provider: Provider) -> None:
-        self.route = _route(provider)
+    def __init__(self, origin: str, route: Route) -> None:
+        self.way = (origin, route)
         self.idle_since = 0.0
         self.sent = False
         self.expired = False
         self._socket: socket.socket | None = None
         self._transport = httpx.HTTPTransport(
-            verify=_tls_context(secure=provider.origin.startswith("https:")), trust_env=False
+            verify=_tls_context(route.ca_certificates, secure=origin.startswith("https:")),
+            proxy=route.proxy_url or None,
+            trust_env=False,
         )
 
     @contextmanager
@@ -74,8 +76,8 @@ _idle_lock = threading.Lock()
 
 
 @contextmanager
-def borrow_line(provider: Provider) -> Iterator[Line]:
-    line = _take_idle(provider) or Line(provider)
+def borrow_line(origin: str, route: Route) -> Iterator[Line]:
+    line = _take_idle((origin, route)) or Line(origin, route)
     try:
         yield line
     except BaseException:
@@ -95,23 +97,21 @@ def close_lines() -> None:
             _idle.pop().close()
 
 
-def _take_idle(provider: Provider) -> Line | None:
-    route, oldest_usable = _route(provider), time.monotonic() - MAX_IDLE_SECONDS
+def _take_idle(way: tuple[str, Route]) -> Line | None:
+    oldest_usable = time.monotonic() - MAX_IDLE_SECONDS
     with _idle_lock:
         while _idle and _idle[0].idle_since < oldest_usable:
             _idle.pop(0).close()
         for index in reversed(range(len(_idle))):
-            if _idle[index].route == route:
+            if _idle[index].way == way:
                 return _idle.pop(index)
     return None
 
 
-def _route(provider: Provider) -> tuple[str, ...]:
-    return (provider.origin,)
-
-
-@cache
-def _tls_context(*, secure: bool) -> ssl.SSLContext:
+@lru_cache(maxsize=32)
+def _tls_context(ca_certificates: str, *, secure: bool) -> ssl.SSLContext:
+    if ca_certificates:
+        return ssl.create_default_context(cadata=ca_certificates)
     if secure:
         return httpx.create_ssl_context(trust_env=False)
     # httpx insists on a context. This one trusts nobody, and saves loading every CA.

@@ -60,13 +60,16 @@ class Provider(Document, kw_only=True):
     base_url: str
     allow_plaintext_loopback: bool
     max_response_bytes: Annotated[int, Meta(ge=1, le=MAX_RESPONSE_BYTES)]
-    api: Literal["openai"] = "openai"
+    api: Literal["openai", "anthropic", "azure"] = "openai"
+    api_version: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")] | None = None
     allow_http: bool = False
     models: list[Name] = []
     model_options: dict[str, ModelOptions] = {}
 
     def __post_init__(self) -> None:
         _check_url(self)
+        if self.api_version and self.api != "anthropic":
+            raise ValueError("apiVersion is Anthropic's; Azure's api-version goes in the base URL")
 
     @property
     def host(self) -> str:

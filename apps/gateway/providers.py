@@ -17,6 +17,7 @@ from apps.gateway.editing import (
 )
 from apps.gateway.manifest import MAX_RESPONSE_BYTES, Manifest, Provider, is_loopback
 from apps.secrets.provider_keys import erase_keys, store_key
+from apps.secrets.routes import change_route, erase_route
 from qinglong.core.documents import convert
 from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.refusals import invalid
@@ -31,6 +32,8 @@ class Settings(msgspec.Struct, kw_only=True):
     # Keys of `modelOptions`, for the models in `options_for`, or else for all.
     model_options: dict[str, Any] = {}
     options_for: list[str] = []
+    # Fields of the provider's Route.
+    route: dict[str, str] = {}
 
 
 def add_provider(
@@ -54,6 +57,7 @@ def add_provider(
             manifest.providers.append(provider)
         allow_provider(policy_to_edit(manifest, project_id), provider)
         store_key(project_id=project_id, provider=name, origin=provider.origin, key=key)
+        change_route(name, settings.route)
         action.detail = provider.origin
     return provider
 
@@ -64,7 +68,8 @@ def update_provider(*, caller: Caller, name: str, settings: Settings) -> tuple[P
     with editing_manifest(action) as manifest:
         existing = declared_provider(manifest, name)
         provider = _replace(manifest, existing, settings)
-        action.detail = provider.origin
+        change_route(name, settings.route)
+        action.detail = " ".join([provider.origin, *settings.route])
     return provider, provider.origin != existing.origin
 
 
@@ -80,6 +85,7 @@ def remove_provider(*, caller: Caller, name: str) -> None:
                 policy.allowed_providers.remove(name)
         _forget_models(manifest, set(provider.models))
         erase_keys(provider=name, project_id=None)
+        erase_route(name)
 
 
 def _replace(manifest: Manifest, old: Provider, settings: Settings) -> Provider:

@@ -16,8 +16,9 @@ from apps.prompts.models import Price, Run
 from apps.prompts.planning import Plan
 from apps.prompts.receipts import admission_receipt
 from apps.prompts.settlement import settle_failure
-from apps.secrets.models import ProviderBinding
+from apps.secrets.models import ProviderBinding, ProviderRoute
 from apps.secrets.provider_keys import usable_binding
+from apps.secrets.routes import find_route
 from qinglong.core.clock import now_ms
 from qinglong.core.database import Lock, UnconfirmedCommit, durable_transaction, lock_authority
 from qinglong.core.refusals import Spent
@@ -27,6 +28,7 @@ class Admitted(msgspec.Struct, frozen=True):
     run: Run
     plan: Plan
     binding: ProviderBinding
+    route: ProviderRoute | None
     price: Price | None
 
 
@@ -49,7 +51,7 @@ def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
 
 
 def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
-    target, provider = plan.target, plan.call.provider
+    target, provider = plan.request.target, plan.call.provider
     lock_authority(target.project_id, Lock.SHARED)
     planned_under = action.decision.fence
     decision = action.decide()
@@ -72,22 +74,22 @@ def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
         raise Overtaken from None
     check_budgets(run, plan.policy, project_limits(target.project_id, plan.policy))
     admission_receipt(run).save(force_insert=True)
-    return Admitted(run, plan, binding, price)
+    return Admitted(run, plan, binding, find_route(provider.name), price)
 
 
 def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UUID) -> Run:
     admitted_at_ms = now_ms()
     return Run(
         id=uuid.UUID(int=Run.first_id_at(admitted_at_ms).int + secrets.randbits(80)),
-        project_id=plan.target.project_id,
+        project_id=plan.request.target.project_id,
         request_id=plan.request.request_id,
         attempt=attempt,
         identity_id=identity_id,
         audit_event_id=audit_event_id,
         trace_id=plan.request.trace_id,
         publication_id=plan.publication.publication_id,
-        package_name=plan.target.package_name,
-        prompt_id=plan.target.prompt_id,
+        package_name=plan.request.target.package_name,
+        prompt_id=plan.request.target.prompt_id,
         provider=plan.call.provider.name,
         model=plan.call.model,
         digest_key_id=plan.digest_key_id,

@@ -5,7 +5,7 @@ import msgspec
 from apps.access.callers import Caller, Door
 from apps.access.guard import Action
 from apps.access.roles import Permission
-from apps.packages.models import State
+from apps.packages.models import Head, State
 from apps.packages.publications import Published, read_current
 from qinglong.core.identifiers import PACKAGE_NAME
 
@@ -32,25 +32,20 @@ class Catalog(msgspec.Struct, frozen=True, rename="camel"):
     prompts: list[CatalogPrompt]
 
 
-def catalog_action(caller: Caller, project_id: str, package_name: str) -> Action:
-    # QingLong names the operation after the door.
-    operation = "prompt.read" if caller.door is Door.HTTP else "prompt.inspect"
-    return Action(
-        caller,
-        operation,
-        project_id,
-        Permission.MODEL_INVOKE,
-        target=package_name,
-        local_users_only=True,
-    )
-
-
 def read_catalog(*, caller: Caller, project_id: str, package_name: str) -> Catalog:
-    with catalog_action(caller, project_id, package_name).reading():
+    with _action(caller, project_id, package_name).reading():
         published = read_current(project_id, PACKAGE_NAME.check(package_name, "package name"))
     if published is None:
         return Catalog(project_id, package_name, False, None, [])
     return catalog_of(published)
+
+
+def read_catalogs(*, caller: Caller, project_id: str) -> list[Catalog]:
+    """The catalog of each package that is active."""
+    with _action(caller, project_id, None).reading():
+        heads = Head.objects.filter(project_id=project_id, publication__state=State.ACTIVE)
+        names = heads.order_by("package_name").values_list("package_name", flat=True)
+        return [catalog_of(found) for name in names if (found := read_current(project_id, name))]
 
 
 def catalog_of(published: Published) -> Catalog:
@@ -67,3 +62,16 @@ def catalog_of(published: Published) -> Catalog:
         for prompt in sorted(published.package.prompts, key=lambda prompt: prompt.id)
     ]
     return Catalog(published.project_id, published.package.name, True, published.state, prompts)
+
+
+def _action(caller: Caller, project_id: str, package_name: str | None) -> Action:
+    # QingLong names the operation after the door.
+    operation = "prompt.read" if caller.door is Door.HTTP else "prompt.inspect"
+    return Action(
+        caller,
+        operation,
+        project_id,
+        Permission.MODEL_INVOKE,
+        target=package_name,
+        local_users_only=True,
+    )

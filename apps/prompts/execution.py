@@ -9,7 +9,9 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.gateway.calls import Failure, Reply
 from apps.gateway.client import Exchange
+from apps.packages.answers import check_answer
 from apps.prompts.admission import Admitted, Overtaken, admit
+from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
 from apps.prompts.planning import Plan, plan_execution
 from apps.prompts.replay import confirm_replay
@@ -18,6 +20,7 @@ from apps.prompts.results import Result
 from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
 from apps.prompts.status import latest_attempt
 from apps.secrets.provider_keys import open_key
+from apps.secrets.routes import open_route
 from qinglong.core.database import release_connection
 from qinglong.core.refusals import Reason, Refusal, Spent
 
@@ -29,18 +32,18 @@ Interruptible = Callable[[], AbstractContextManager[object]]
 def execute(
     *,
     caller: Caller,
-    target: Target,
+    about: Target | str,
     read_request: Callable[[], Request],
     on_text: Callable[[str], None] = lambda text: None,
     interruptible: Interruptible = nullcontext,
 ) -> Result:
     """Run `execution` to its end."""
     steps = execution(
-        caller=caller, target=target, read_request=read_request, interruptible=interruptible
+        caller=caller, about=about, read_request=read_request, interruptible=interruptible
     )
     with closing(steps):
         while not isinstance(step := next(steps), Result):
-            if step:
+            if isinstance(step, str):
                 on_text(step)
         return step
 
@@ -48,17 +51,18 @@ def execute(
 def execution(
     *,
     caller: Caller,
-    target: Target,
+    about: Target | str,
     read_request: Callable[[], Request],
     interruptible: Interruptible = nullcontext,
-) -> Generator[str | Result, None, None]:
-    """Yield "" once admitted, the answer's pieces, then the Result. A replay yields that alone.
+) -> Generator[Run | str | Result, None, None]:
+    """Yield the admitted Run, the answer's pieces, then the Result. A replay yields that alone.
 
     `read_request` is called once the caller is known, so a stranger's input is never read.
+    `about` is what the door knows before that: the target, or only the project's id.
     The wait for the provider happens inside `interruptible`. Closing the generator, or any
     exception, ends the call and settles the run.
     """
-    begun = _begin(caller, target, read_request)
+    begun = _begin(caller, about, read_request)
     if isinstance(begun, Result):
         yield begun
         return
@@ -69,41 +73,41 @@ def execution(
 
 
 def _begin(
-    caller: Caller, target: Target, read_request: Callable[[], Request]
+    caller: Caller, about: Target | str, read_request: Callable[[], Request]
 ) -> Admitted | Result:
     action = Action(
         caller,
         "prompt.execute",
-        target.project_id,
+        about if isinstance(about, str) else about.project_id,
         Permission.RUN_START,
         Permission.MODEL_INVOKE,
         Permission.SECRET_USE,
-        target=str(target),
+        target=None if isinstance(about, str) else str(about),
         local_users_only=True,
     )
     try:
         with action.auditing_refusals():
             action.decide()
             request = read_request()
-            action.request_id = request.request_id
-            target.check()
+            action.request_id, action.target = request.request_id, str(request.target)
+            request.target.check()
             record_lost_runs()
-            return _claim_or_replay(action, target, request)
+            return _claim_or_replay(action, request)
     except Refusal as refusal:
         # Of this request alone. With the database down, an earlier one cannot be vouched for.
         refusal.spent = refusal.spent or Spent.NO
         raise
 
 
-def _claim_or_replay(action: Action, target: Target, request: Request) -> Admitted | Result:
+def _claim_or_replay(action: Action, request: Request) -> Admitted | Result:
     for _ in range(_MAX_LOOKS):
-        earlier = latest_attempt(target.project_id, request.request_id)
+        earlier = latest_attempt(request.target.project_id, request.request_id)
         if earlier and earlier.spent != Spent.NO:
-            confirm_replay(action, target, request, earlier)
+            confirm_replay(action, request, earlier)
             kept = live_answer_of(earlier) if request.keep_ms else None
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
-        plan = plan_execution(target, request)
+        plan = plan_execution(request)
         try:
             return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:
@@ -112,15 +116,15 @@ def _claim_or_replay(action: Action, target: Target, request: Request) -> Admitt
     raise Refusal(Reason.IN_PROGRESS, message, hint="Send the same request again later.")
 
 
-def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[str, None, Reply]:
+def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[Run | str, None, Reply]:
     run, plan, exchange = admitted.run, admitted.plan, None
     try:
-        yield ""
-        key = open_key(admitted.binding)
-        exchange = Exchange(plan.call, key=key, deadline_at_ms=run.deadline_at_ms)
+        yield run
+        key, route = open_key(admitted.binding), open_route(admitted.route)
+        exchange = Exchange(plan.call, key=key, route=route, deadline_at_ms=run.deadline_at_ms)
         with interruptible(), closing(exchange.pieces()) as pieces:
             yield from pieces
-        _check_answer(plan, exchange.reply)
+        _check_reply(plan, exchange.reply)
     except Refusal as refusal:
         refusal.spent = refusal.spent or Spent.NO  # Only opening the key leaves it unsaid.
         settle_failure(run, refusal, admitted.price)
@@ -134,12 +138,16 @@ def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[str, No
     return exchange.reply
 
 
-def _check_answer(plan: Plan, reply: Reply) -> None:
-    limit = plan.policy.max_total_tokens
-    if reply.usage and reply.usage.total_tokens > limit:
+def _check_reply(plan: Plan, reply: Reply) -> None:
+    """An answer that fails here was still paid for, and is never asked for again."""
+    limit, schema = plan.policy.max_total_tokens, plan.call.output_schema
+    try:
+        if reply.usage and reply.usage.total_tokens > limit:
+            message = f"The call used more than the {limit} tokens that the project allows for one."
+            raise Refusal(Reason.POLICY_REJECTED, message)
+        if schema is not None:
+            reply.text = check_answer(schema, reply.text)
+    except Refusal as unfit:
         raise Failure(
-            Reason.POLICY_REJECTED,
-            f"The call used more than the {limit} tokens that the project allows for one.",
-            spent=Spent.YES,
-            usage=reply.usage,
-        )
+            unfit.reason, unfit.message, hint=unfit.hint, spent=Spent.YES, usage=reply.usage
+        ) from None

@@ -42,13 +42,15 @@ def read_artifact(
     return _read(_action(caller, "prompt.output.read", project_id, None), find)
 
 
-def in_short_form(caller: Caller, target: Target, result: Result) -> Result:
+def in_short_form(caller: Caller, result: Result) -> Result:
     """Our own forms repeat a failed run's refusal, and give a kept answer again."""
     result.raise_if_failed()
     if not (result.replayed and result.kept):
         return result
-    caller = msgspec.structs.replace(caller, request_id=result.run.request_id)
-    return read_output(caller=caller, target=target, request_id=result.run.request_id)
+    run = result.run
+    caller = msgspec.structs.replace(caller, request_id=run.request_id)
+    target = Target(run.project_id, run.package_name, run.prompt_id)
+    return read_output(caller=caller, target=target, request_id=run.request_id)
 
 
 def live_answer_of(run: Run | None) -> KeptAnswer | None:

@@ -16,7 +16,6 @@ from qinglong.core.refusals import Reason, Refusal
 
 
 class Plan(msgspec.Struct, frozen=True, kw_only=True):
-    target: Target
     request: Request
     publication: Current
     policy: Policy
@@ -26,7 +25,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     digest: str
 
 
-def plan_execution(target: Target, request: Request) -> Plan:
+def plan_execution(request: Request) -> Plan:
+    target = request.target
     publication, package, prompt = _active_prompt(target)
     manifest = read_manifest()
     policy = project_policy(manifest, target.project_id)
@@ -47,11 +47,10 @@ def plan_execution(target: Target, request: Request) -> Plan:
         stream=request.stream,
     )
     keys = KeyringFile.DIGESTS.read()
-    request_digest = keys.mac(request.fingerprint(target, values), keys.active)
+    request_digest = keys.mac(request.fingerprint(values), keys.active)
     choices = [provider.name, model, call.max_output_tokens, call.temperature, policy.revision]
     planned = msgspec.json.encode(["plan@v1", request_digest, publication.digest, *choices])
     return Plan(
-        target=target,
         request=request,
         publication=publication,
         policy=policy,

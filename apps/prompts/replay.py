@@ -7,15 +7,15 @@ from apps.access.guard import Action
 from apps.packages.content import Parameter
 from apps.packages.publications import open_publication
 from apps.prompts.models import Run, RunStatus
-from apps.prompts.requests import Request, Target
+from apps.prompts.requests import Request
 from qinglong.core.database import Lock, durable_transaction, lock_authority
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, Spent
 
 
-def confirm_replay(action: Action, target: Target, request: Request, run: Run) -> None:
+def confirm_replay(action: Action, request: Request, run: Run) -> None:
     """Check that this is the same request from the same caller, and audit it as an admission is."""
-    if run.identity_id != action.decision.subject.id or not _is_same(target, request, run):
+    if run.identity_id != action.decision.subject.id or not _is_same(request, run):
         raise Refusal(
             Reason.REQUEST_CONFLICT,
             f"Request id {run.request_id} was already used for another request.",
@@ -29,16 +29,16 @@ def confirm_replay(action: Action, target: Target, request: Request, run: Run) -
             spent=Spent.MAYBE,
         )
     with durable_transaction():
-        lock_authority(target.project_id, Lock.SHARED)
+        lock_authority(run.project_id, Lock.SHARED)
         action.decide()
         action.record_allowed("replay")
 
 
-def _is_same(target: Target, request: Request, run: Run) -> bool:
-    if run.target != str(target):
+def _is_same(request: Request, run: Run) -> bool:
+    if run.target != str(request.target):
         return False
     values = request.values(lambda: _parameters_then(run))
-    digest = KeyringFile.DIGESTS.read().mac(request.fingerprint(target, values), run.digest_key_id)
+    digest = KeyringFile.DIGESTS.read().mac(request.fingerprint(values), run.digest_key_id)
     return hmac.compare_digest(digest, run.request_digest)
 
 

@@ -40,6 +40,7 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
 class Request(msgspec.Struct, frozen=True, kw_only=True):
     """None means that the caller left the choice to the prompt or the project."""
 
+    target: Target
     # A command line gives a function: only the declared parameters tell it how to read its
     # words, and whether to read stdin.
     parameters: Values | Callable[[Sequence[Parameter]], Values]
@@ -80,8 +81,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def values(self, declared: Callable[[], Sequence[Parameter]]) -> Values:
         return self.parameters(declared()) if callable(self.parameters) else self.parameters
 
-    def fingerprint(self, target: Target, values: Values) -> bytes:
+    def fingerprint(self, values: Values) -> bytes:
         """All that must be the same for a request to be a replay. Store only a keyed digest."""
+        target = self.target
         temperature = None if self.temperature is None else float(self.temperature)
         choices = [self.provider, self.model, self.max_output_tokens, temperature]
         output = [self.keep_ms, self.retention_revision]

@@ -23,3 +23,18 @@ class ProviderBinding(models.Model):
     @property
     def revoked(self) -> bool:
         return self.ciphertext is None
+
+
+class ProviderRoute(models.Model):
+    """A provider's proxy and CA, encrypted.
+
+    Not in the manifest: a proxy's URL can hold a password, and whoever could edit the two could
+    read every key that is sent.
+    """
+
+    provider = models.CharField(max_length=128, unique=True)
+    key_id = models.IntegerField()
+    ciphertext = models.BinaryField()
+
+    def context(self) -> list[str]:
+        return ["provider-route@v1", self.provider]

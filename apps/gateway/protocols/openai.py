@@ -8,6 +8,7 @@ import msgspec
 from apps.gateway.calls import Call, Finish, Reply, TokenCount, Usage, bad_reply
 from apps.gateway.errors import ProviderError, cut_short, error_inside_reply
 from apps.gateway.manifest import Provider
+from apps.gateway.protocols import structured
 
 PATH = "/chat/completions"
 
@@ -18,6 +19,7 @@ _FINISHES: dict[str, Finish] = {
     "tool_calls": "tool_call",
     "function_call": "tool_call",
 }
+_HOSTS_WITHOUT_SCHEMAS = ("api.deepseek.com", ".aliyuncs.com")
 _VALIDATION_LABELS = {
     "invalid_request_error",
     "exceed_context_size_error",  # llama.cpp
@@ -66,6 +68,8 @@ def body(call: Call) -> dict[str, Any]:
         options.token_limit_field or _token_limit_field(call.provider): call.max_output_tokens,
         "stream": call.stream,
     }
+    if call.output_schema is not None:
+        fields |= _asking_for_json(call, call.output_schema)
     if call.temperature is not None:
         fields["temperature"] = call.temperature
     if call.stream and options.stream_usage:
@@ -100,9 +104,28 @@ def is_validation(error: ProviderError) -> bool:
     return bool(error.labels & _VALIDATION_LABELS) and not error.is_filter
 
 
+def _is_openais_own(provider: Provider) -> bool:
+    return provider.api == "azure" or provider.host.endswith("api.openai.com")
+
+
 def _token_limit_field(provider: Provider) -> str:
     # OpenAI's reasoning models refuse max_tokens; other servers may know nothing else.
-    return "max_completion_tokens" if provider.host.endswith("api.openai.com") else "max_tokens"
+    return "max_completion_tokens" if _is_openais_own(provider) else "max_tokens"
+
+
+def _asking_for_json(call: Call, schema: dict[str, Any]) -> dict[str, Any]:
+    provider, is_object = call.provider, schema.get("type") == "object"
+    usual = "json" if provider.host.endswith(_HOSTS_WITHOUT_SCHEMAS) else "schema"
+    mode = provider.options_for(call.model).structured_output or usual
+    # OpenAI takes only an object at the top.
+    if mode == "schema" and schema and (is_object or not _is_openais_own(provider)):
+        strict = structured.is_plain(schema) and structured.requires_every_property(schema)
+        named = {"name": "answer", "schema": schema, "strict": strict}
+        return {"response_format": {"type": "json_schema", "json_schema": named}}
+    fields: dict[str, Any] = {"messages": structured.with_schema_in_words(call)}
+    if mode != "none" and (is_object or not schema):
+        fields["response_format"] = {"type": "json_object"}
+    return fields
 
 
 def _read(source: bytes | str, reply: Reply) -> _Choice | None:

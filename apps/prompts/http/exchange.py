@@ -25,17 +25,17 @@ class Exchange:
     """Making one runs the execution up to its admission, so a refusal until then is raised here."""
 
     def __init__(
-        self, view: GuardedView, target: Target, read_request: Callable[[], Request]
+        self, view: GuardedView, about: Target | str, read_request: Callable[[], Request]
     ) -> None:
         self._view = view
         self._read_request = read_request
         with ExitStack() as self._cleanup:
-            self._steps = execution(
-                caller=view.caller, target=target, read_request=self._take_place
-            )
+            self._steps = execution(caller=view.caller, about=about, read_request=self._take_place)
             self._cleanup.enter_context(closing(self._steps))
             first = next(self._steps)
             self.replay = first if isinstance(first, Result) else None
+            assert not isinstance(first, str)
+            self.run = first.run if isinstance(first, Result) else first
             if self.replay is None:
                 self._cleanup = self._cleanup.pop_all()
 
@@ -53,7 +53,7 @@ class Exchange:
             for step in self._steps:
                 if isinstance(step, Result):
                     break
-                yield step
+                yield str(step)
         assert isinstance(step, Result)
         self._view.note(input_tokens=step.run.input_tokens, output_tokens=step.run.output_tokens)
         yield step

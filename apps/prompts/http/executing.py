@@ -52,19 +52,20 @@ class ExecuteView(GuardedView):
         one `error`.
         """
         target = Target(**names)
-        exchange = Exchange(self, target, self._read_request)
+        exchange = Exchange(self, target, lambda: self._read_request(target))
         if exchange.replay and self._body.schema is None:
-            exchange.replay = in_short_form(self.caller, target, exchange.replay)
+            exchange.replay = in_short_form(self.caller, exchange.replay)
         if exchange.request.stream:
             return EventStream(exchange, self._events(exchange))
         return json_response(_response(exchange.result()))
 
-    def _read_request(self) -> Request:
+    def _read_request(self, target: Target) -> Request:
         self._body = body = read_body(self.request._request, ExecutionRequest)
         if body.keep is not None and body.output is not None:
             raise invalid("Give either keep or output, not both.")
         keep_ms, retention_revision = retention_of(body.output)
         return Request(
+            target=target,
             request_id=request_id_of(self, body.request_id),
             trace_id=body.trace_id,
             parameters=body.parameters,

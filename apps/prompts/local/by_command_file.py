@@ -66,6 +66,7 @@ def _execute(caller: Caller, asked: command_files.ExecuteRequest) -> dict[str, A
 
     keep_ms, retention_revision = retention_of(asked.output)
     request = Request(
+        target=_target(asked),
         request_id=asked.request_id,
         trace_id=asked.trace_id,
         parameters=asked.parameters,
@@ -77,8 +78,7 @@ def _execute(caller: Caller, asked: command_files.ExecuteRequest) -> dict[str, A
         keep_ms=keep_ms,
         retention_revision=retention_revision,
     )
-    target = _target(asked)
-    return documents.executed(target, execute_locally(caller, target, request))
+    return documents.executed(request.target, execute_locally(caller, request))
 
 
 def _target(asked: command_files.ExecuteRequest | command_files.ExecutionRequest) -> Target:

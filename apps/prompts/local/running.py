@@ -12,12 +12,12 @@ from apps.packages.content import Parameter
 from apps.prompts.execution import execute
 from apps.prompts.local.signals import Signals, Stopped
 from apps.prompts.local.spinner import Spinner
-from apps.prompts.requests import Request, Target, Values
+from apps.prompts.requests import Request, Values
 from apps.prompts.results import Result
 
 
 def execute_locally(
-    caller: Caller, target: Target, request: Request, on_text: Callable[[str], None] | None = None
+    caller: Caller, request: Request, on_text: Callable[[str], None] | None = None
 ) -> Result:
     signals, spinner = Signals(), Spinner()
 
@@ -40,7 +40,7 @@ def execute_locally(
         with signals.held():
             return execute(
                 caller=caller,
-                target=target,
+                about=request.target,
                 read_request=lambda: msgspec.structs.replace(request, parameters=read_values),
                 on_text=show,
                 interruptible=waiting,

@@ -11,6 +11,20 @@ class Migration(migrations.Migration):
 
     operations = [
         migrations.CreateModel(
+            name="ProviderRoute",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("provider", models.CharField(max_length=128, unique=True)),
+                ("key_id", models.IntegerField()),
+                ("ciphertext", models.BinaryField()),
+            ],
+        ),
+        migrations.CreateModel(
             name="ProviderBinding",
             fields=[
                 (

@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 
+from apps.console.management.commands._route_options import add_route_options, route_changes
 from apps.gateway.providers import Settings
 from qinglong.core.commands import given, positive_integer
 from qinglong.core.documents import read_document
@@ -26,13 +27,17 @@ def add_provider_options(parser: ArgumentParser, *, new: bool) -> None:
         parser.add_argument(
             "--add-model", action="extend", nargs="+", metavar="M", help="allow further models"
         )
-    parser.add_argument("--api", choices=["openai"], help="its protocol (default: openai)")
+    parser.add_argument(
+        "--api", choices=["openai", "anthropic", "azure"], help="its protocol (default: openai)"
+    )
+    parser.add_argument("--api-version", metavar="DATE", help="Anthropic's (default: 2023-06-01)")
     parser.add_argument(
         "--allow-http", action=BooleanOptionalAction, help="permit plain HTTP beyond this host"
     )
     parser.add_argument(
         "--max-response-bytes", type=positive_integer, metavar="N", help="default: 8 MiB"
     )
+    add_route_options(parser)
     tuning = parser.add_argument_group("model options, for a server that needs them")
     tuning.add_argument(
         "--for-model", action="append", metavar="M", help="apply these to M alone (default: to all)"
@@ -45,6 +50,11 @@ def add_provider_options(parser: ArgumentParser, *, new: bool) -> None:
     tuning.add_argument(
         "--stream-usage", action=BooleanOptionalAction, help="ask for token counts in a stream"
     )
+    tuning.add_argument(
+        "--structured-output",
+        choices=["schema", "json", "none"],
+        help="how much of a typed answer the server can enforce",
+    )
     tuning.add_argument("--extra-body", metavar="JSON", help="further fields for every request")
 
 
@@ -55,16 +65,19 @@ def provider_settings(options: Namespace) -> Settings:
             baseUrl=options.base_url,
             models=options.models,
             api=options.api,
+            apiVersion=options.api_version,
             allowHttp=options.allow_http,
             maxResponseBytes=options.max_response_bytes,
         ),
         added_models=getattr(options, "add_model", None) or [],
         model_options=given(
             tokenLimitField=options.token_limit_field,
+            structuredOutput=options.structured_output,
             streamUsage=options.stream_usage,
             extraBody=extra_body,
         ),
         options_for=options.for_model or [],
+        route=route_changes(options),
     )
 
 

@@ -92,7 +92,6 @@ def execute(options: Namespace) -> Report:
     from apps.prompts.local.running import execute_locally  # Loads httpx.
     from apps.prompts.outputs import in_short_form
 
-    target = Target.parse(options.project, options.target)
     request = _request(options)
     caller = msgspec.structs.replace(
         local_caller(options.credential), request_id=request.request_id
@@ -100,13 +99,13 @@ def execute(options: Namespace) -> Report:
     printer = AnswerPrinter()
     try:
         live = request.stream and not options.json
-        result = execute_locally(caller, target, request, printer.write if live else None)
-        result = in_short_form(caller, target, result)
+        result = execute_locally(caller, request, printer.write if live else None)
+        result = in_short_form(caller, result)
         if result.text is not None and not (options.json or printer.started):
             printer.write(result.text)
     finally:
         printer.finish()
-    run, document = result.run, documents.executed(target, result)
+    run, document = result.run, documents.executed(request.target, result)
     if options.usage and not options.json:
         tell(
             f"Usage: {describe_usage(run)} ({run.provider}, {run.model}, request {run.request_id})"
@@ -165,6 +164,7 @@ def purge(options: Namespace) -> Report:
 def _request(options: Namespace) -> Request:
     on_terminal = sys.stdout.isatty() and not options.json
     return Request(
+        target=Target.parse(options.project, options.target),
         # An empty id is refused: it is an unset shell variable, and a fresh id would bill twice.
         request_id=str(uuid.uuid4()) if options.request_id is None else options.request_id,
         parameters=GivenValues(options),

@@ -1,0 +1,59 @@
+"""Storing and opening the way to a provider: through a proxy, or trusting a private CA."""
+
+import msgspec
+
+from apps.secrets.encryption import Undecryptable, decrypt, encrypt
+from apps.secrets.models import ProviderRoute
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal
+
+
+class Route(msgspec.Struct, frozen=True):
+    """Empty means direct, and the usual public authorities."""
+
+    proxy_url: str = ""
+    ca_certificates: str = ""
+
+    def __repr__(self) -> str:
+        return "Route()"
+
+
+def change_route(provider: str, changes: dict[str, str]) -> None:
+    """Replace the fields of Route that `changes` names."""
+    if not changes:
+        return
+    # With both given, nothing is read: that is how a route that no longer decrypts is replaced.
+    replaces_all = changes.keys() == set(Route.__struct_fields__)
+    route = msgspec.structs.replace(
+        Route() if replaces_all else open_route(find_route(provider)), **changes
+    )
+    erase_route(provider)
+    if route != Route():
+        row = ProviderRoute(provider=provider)
+        plaintext = msgspec.json.encode(route)
+        row.key_id, row.ciphertext = encrypt(KeyringFile.SECRETS.read(), plaintext, row.context())
+        row.save()
+
+
+def erase_route(provider: str) -> None:
+    ProviderRoute.objects.filter(provider=provider).delete()
+
+
+def find_route(provider: str) -> ProviderRoute | None:
+    return ProviderRoute.objects.filter(provider=provider).first()
+
+
+def open_route(row: ProviderRoute | None) -> Route:
+    if row is None:
+        return Route()
+    try:
+        plaintext = decrypt(
+            KeyringFile.SECRETS.read(), row.key_id, bytes(row.ciphertext), row.context()
+        )
+    except Undecryptable:
+        raise Refusal(
+            Reason.PROVIDER_NOT_CONFIGURED,
+            f"This root cannot decrypt the proxy and CA of provider {row.provider}.",
+            hint=f"ql3 provider update {row.provider} --no-proxy --no-ca-file, then set them again",
+        ) from None
+    return msgspec.json.decode(plaintext, type=Route)
