@@ -6,8 +6,8 @@ from qinglong.core.clock import format_time
 from tests.support.provider import completion
 
 SMALL = ["--max-output-tokens", "100"]
-# 28 bytes of prompt, 40 tokens of overhead and 100 of output.
-RESERVED_TOKENS, RESERVED_MICROS = 168, 68 * 2 + 100 * 10
+# 27 bytes of prompt, 40 tokens of overhead and 100 of output.
+RESERVED_TOKENS, RESERVED_MICROS = 167, 67 * 2 + 100 * 10
 USED_MICROS = 11 * 2 + 4 * 10
 
 

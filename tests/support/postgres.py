@@ -87,10 +87,13 @@ class Cluster:
         if not self.data.exists():
             copy = ["--checkpoint=fast", "--no-sync", "--write-recovery-conf"]
             self.run("pg_basebackup", *copy, "--dbname", primary.url(), "--pgdata", self.data)
-        primary.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
-        primary.sql("SELECT pg_reload_conf()")
+        primary.require_synchronous_standby()
         self.start()
         wait_until(lambda: primary.sql("SELECT sync_state FROM pg_stat_replication") == [("sync",)])
+
+    def require_synchronous_standby(self):
+        self.sql("ALTER SYSTEM SET synchronous_standby_names = '*'")
+        self.sql("SELECT pg_reload_conf()")
 
     def stop(self):
         self.run("pg_ctl", "stop", "-D", self.data, "--mode=fast")

@@ -74,12 +74,30 @@ class Exchange(BaseHTTPRequestHandler):
         self.wfile.write(f"data: {text}\n\n".encode())
 
     def answer(self, text=ANSWER, *, finish="stop", usage=USAGE):
+        if self.path.endswith("/messages"):
+            return self._answer_as_anthropic(text, finish)
         if not self.call.body.get("stream"):
             return self.send(completion(text, finish=finish, usage=usage))
         self.begin()
         for start in range(0, len(text), 4):
             self.event(delta(text[start : start + 4]))
         return self.end_stream(finish=finish, usage=usage)
+
+    def _answer_as_anthropic(self, text, finish):
+        stop = {"stop_reason": {"stop": "end_turn", "length": "max_tokens"}.get(finish, finish)}
+        usage = {"input_tokens": 1, "cache_read_input_tokens": 10, "output_tokens": 4}
+        if not self.call.body["stream"]:
+            content = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": text}]
+            return self.send({"type": "message", "content": content, "usage": usage, **stop})
+        self.begin()
+        self.event({"type": "message_start", "message": {"usage": usage | {"output_tokens": 1}}})
+        self.event({"type": "ping"})
+        deltas = [{"type": "thinking_delta", "thinking": "Hm."}]
+        deltas += [{"type": "text_delta", "text": character} for character in text]
+        for each in deltas:
+            self.event({"type": "content_block_delta", "delta": each})
+        self.event({"type": "message_delta", "delta": stop, "usage": {"output_tokens": 4}})
+        return self.event({"type": "message_stop"})
 
     def end_stream(self, *, finish="stop", usage=USAGE):
         self.event(delta(finish=finish))

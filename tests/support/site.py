@@ -115,6 +115,12 @@ class Site:
         write_package(folder, *(prompts or [DIGEST]), name=name)
         return self.ok("package", "publish", folder, "--project", project)
 
+    def publish_dotprompt(self, source):
+        """Make this the source of notes/digest."""
+        folder = write_package(self.folder / "packages" / os.urandom(4).hex())
+        (folder / "prompts/digest.prompt").write_text(source)
+        return self.ok("package", "publish", folder)
+
     def add_member(self, name, role, *, type="user", project="default"):
         self.ok("access", "grant", name, role, "--type", type, "--project", project)
         file = self.root / f"member-{os.urandom(4).hex()}.json"

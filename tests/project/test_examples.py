@@ -1,0 +1,140 @@
+import builtins
+import os
+import re
+import runpy
+import shutil
+import socket
+import ssl
+import subprocess
+import sys
+from contextlib import suppress
+from types import SimpleNamespace
+
+import httpx
+import pytest
+import trustme
+
+from tests.support.postgres import free_port
+from tests.support.provider import ANSWER
+from tests.support.server import EXECUTIONS, Server
+from tests.support.site import CHECKOUT, SCRIPTS
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.sqlite
+
+EXAMPLES = CHECKOUT / "examples"
+
+
+@pytest.fixture
+def site(site):
+    site.ok("package", "publish", EXAMPLES / "ops")
+    (site.folder / "app.log").write_text("03:04 ERROR no space left on device\n")
+    return site
+
+
+def need(program):
+    return shutil.which(program) or pytest.skip(f"{program} is not installed")
+
+
+@pytest.mark.parametrize("example", ["execute.sh", "execute.py", "execute.mjs"])
+def test_a_caller_retries_and_gets_the_one_answer(site, server, service, provider, example):
+    def limit_the_first(exchange):
+        exchange.send(b"", 429) if len(provider.calls) == 1 else exchange.answer()
+
+    provider.script = limit_the_first
+    need({"sh": "curl", "py": "sh", "mjs": "node"}[example.split(".")[1]])
+    program = {"execute.sh": "sh", "execute.py": sys.executable, "execute.mjs": "node"}[example]
+    (site.folder / "token").write_text(f"{service.token}\n")
+    environment = site.environment | {"QL3_URL": server.url, "QL3_TOKEN_FILE": "token"}
+
+    for _ in range(2):
+        process = site.spawn(
+            "req-1", program=[program, EXAMPLES / "callers" / example], env=environment
+        )
+        finished = process.finish("ERROR")
+        assert (finished.status, ANSWER in finished.stdout) == (0, True), finished
+    assert len(provider.calls) == 2
+
+
+def test_the_cron_job_is_safe_to_rerun_while_the_log_grows(site, provider):
+    environment = site.environment | {
+        "PATH": f"{SCRIPTS}:{os.environ['PATH']}",
+        "XDG_STATE_HOME": str(site.folder),
+    }
+
+    for _ in range(2):
+        job = site.spawn(
+            "app", "app.log", program=[EXAMPLES / "cron/nightly-summary.sh"], env=environment
+        )
+        assert job.finish().stdout == f"{ANSWER}\n"
+        with (site.folder / "app.log").open("a") as log:
+            log.write("03:05 INFO more\n")
+    assert len(provider.calls) == 1
+
+
+def test_the_qinglong_task_notifies_once(site, provider, monkeypatch):
+    home = site.folder / "data/prompts"
+    (home / "venv").mkdir(parents=True)
+    (home / "venv/bin").symlink_to(SCRIPTS)
+    (home / "root").symlink_to(site.root)
+    sent = []
+    monkeypatch.setattr(
+        builtins,
+        "QLAPI",
+        SimpleNamespace(notify=lambda *message: sent.append(message)),
+        raising=False,
+    )
+    monkeypatch.setenv("QL_DATA_DIR", str(home.parent))
+    monkeypatch.setenv("SUMMARY_LOG", str(site.folder / "app.log"))
+
+    for _ in range(2):
+        runpy.run_path(EXAMPLES / "qinglong-task/summarize_log.py")
+
+    assert sent == [("Summary of app.log", ANSWER)]
+    assert len(provider.calls) == 1
+
+
+def test_the_tls_proxy_and_its_settings_work_together(site, service, tmp_path):
+    nginx, port, authority = need("nginx"), free_port(), trustme.CA()
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
+        tmp_path / "both.pem"
+    )
+    with (site.root / ".env").open("a") as settings:
+        settings.write((EXAMPLES / "deploy/env").read_text())
+    trust = ssl.create_default_context()
+    authority.configure_trust(trust)
+
+    def listening():
+        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
+            return True
+
+    with Server(site, "--ai") as server:
+        example = (EXAMPLES / "deploy/nginx.conf").read_text()
+        example = example.replace("127.0.0.1:5800", f"127.0.0.1:{server.port}").replace(
+            "443", f"127.0.0.1:{port}"
+        )
+        example = re.sub(r"/etc/ssl/.*pem", str(tmp_path / "both.pem"), example)
+        folders = "".join(
+            f"{kind}_temp_path {kind};"
+            for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
+        )
+        main = "daemon off; master_process off; pid nginx.pid; events {}"
+        (tmp_path / "nginx.conf").write_text(
+            f"{main} http {{ access_log off; {folders} {example} }}"
+        )
+        with subprocess.Popen([nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]) as proxy:
+            try:
+                wait_until(lambda: listening() or proxy.poll() is not None)
+                response = httpx.post(
+                    f"https://127.0.0.1:{port}{EXECUTIONS}",
+                    json={"parameters": {"text": "x" * 500_000}},
+                    headers={"authorization": f"Bearer {service.token}"},
+                    verify=trust,
+                    trust_env=False,
+                    timeout=60,
+                )
+            finally:
+                proxy.kill()
+
+    assert response.json()["result"]["text"] == ANSWER
+    assert "strict-transport-security" in response.headers

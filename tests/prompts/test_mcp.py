@@ -1,0 +1,75 @@
+from contextlib import asynccontextmanager
+
+import anyio
+import pytest
+from mcp import Client, MCPError, StdioServerParameters, stdio_client
+
+from tests.support.site import KEY, SCRIPTS, TEMPLATE_MARKER
+
+
+@pytest.fixture
+def host(site):
+    return site.add_member("assistant", "operator", type="mcp_client")
+
+
+@asynccontextmanager
+async def connected(site, member):
+    words = ["mcp", "--credential", str(member.file)]
+    server = StdioServerParameters(command=str(SCRIPTS / "ql3"), args=words, env=site.environment)
+    with (site.folder / "mcp.log").open("w") as log:
+        async with Client(stdio_client(server, errlog=log)) as client:
+            yield client
+
+
+def test_each_active_prompt_is_a_tool_that_runs_through_the_guard(site, host, provider):
+    site.publish(name="gone")
+    site.ok("package", "withdraw", "gone")
+    provider.answers("marker-of-the-answer")
+    value = {"text": "marker-of-the-value"}
+
+    async def session():
+        async with connected(site, host) as client:
+            tools = (await client.list_tools()).tools
+            answered = await client.call_tool("notes__digest", value)
+            provider.sends({"error": {"message": f"{KEY} {value}"}}, 401)
+            failures = [await client.call_tool("notes__digest", each) for each in (value, {})]
+            site.ok("access", "revoke", "assistant")
+            failures.append(await client.call_tool("notes__digest", value))
+            with pytest.raises(MCPError, match="forbidden"):
+                await client.list_tools()
+            return tools, answered, failures
+
+    [tool], answered, failures = anyio.run(session)
+
+    assert (tool.name, tool.input_schema["required"]) == ("notes__digest", ["text"])
+    assert (answered.is_error, answered.content[0].text) == (False, "marker-of-the-answer")
+    for failure, reason in zip(
+        failures, ["provider_rejected", "missing_parameter", "forbidden"], strict=True
+    ):
+        assert (failure.is_error, reason in failure.content[0].text) == (True, True)
+    shown = str([tool, failures]) + (site.folder / "mcp.log").read_text()
+    for marker in (KEY, "marker-of-the-value", "marker-of-the-answer"):
+        assert (marker in shown, site.places_holding(marker)) == (False, [])
+    assert TEMPLATE_MARKER not in shown
+    subjects = "SELECT DISTINCT subject_type FROM audit_securityaudit WHERE operation_id = 'prompt.execute'"
+    assert site.sql(subjects) == [("mcp_client",)]
+
+
+@pytest.mark.sqlite
+def test_typed_values_and_a_request_id(site, host, provider):
+    site.publish_dotprompt(
+        "---\ninput:\n  schema:\n    hosts(array): string\n---\n{{#each hosts}}<{{this}}>{{/each}}"
+    )
+
+    async def session():
+        async with connected(site, host) as client:
+            meta = {"qinglong/requestId": "req-1"}
+            return [
+                await client.call_tool("notes__digest", {"hosts": hosts}, meta=meta)
+                for hosts in ('["a", "b"]', ["a", "b"])
+            ]
+
+    _, replay = anyio.run(session)
+
+    assert [call.text for call in provider.calls] == ["<a><b>"]
+    assert "already succeeded" in replay.content[0].text

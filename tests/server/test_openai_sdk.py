@@ -1,0 +1,105 @@
+import openai
+import pytest
+from openai.types.responses import Response
+
+from tests.support.provider import ANSWER, delta
+from tests.support.server import PROJECT
+from tests.support.site import KEY, TEMPLATE_MARKER
+
+pytestmark = pytest.mark.sqlite
+
+PROMPT = {"id": "notes/digest", "variables": {"text": "marker-of-the-value"}}
+
+
+@pytest.fixture
+def sdk(server, service):
+    with openai.OpenAI(
+        base_url=f"{server.url}{PROJECT}/openai/v1", api_key=service.token
+    ) as client:
+        yield client
+
+
+def test_a_stored_prompt_answers_without_its_template(site, server, sdk, provider):
+    provider.answers("marker-of-the-answer")
+    tone = {"type": "input_text", "text": "dry"}
+
+    raw = sdk.responses.with_raw_response.create(
+        prompt=PROMPT | {"variables": PROMPT["variables"] | {"tone": tone}}
+    )
+
+    response = Response.model_validate_json(raw.text)
+    assert (response.output_text, response.status, response.usage.total_tokens) == (
+        "marker-of-the-answer",
+        "completed",
+        15,
+    )
+    assert provider.calls[0].text == f"{TEMPLATE_MARKER} dry: marker-of-the-value"
+    for marker in (TEMPLATE_MARKER, KEY, "marker-of-the-value"):
+        assert marker not in raw.text + server.log
+    for marker in (KEY, "marker-of-the-value", "marker-of-the-answer"):
+        assert site.places_holding(marker) == []
+    assert site.audit("prompt.execute") == [("allowed", "role_grant")]
+
+
+def test_streaming(sdk, provider):
+    events = list(sdk.responses.create(prompt=PROMPT, stream=True))
+
+    assert (
+        "".join(event.delta for event in events if event.type == "response.output_text.delta")
+        == ANSWER
+    )
+    assert [event.sequence_number for event in events] == list(range(len(events)))
+    assert events[-1].response.output_text == ANSWER
+
+
+def test_a_cut_answer_is_incomplete_and_a_broken_stream_raises(sdk, provider):
+    provider.answers(finish="length")
+    assert sdk.responses.create(prompt=PROMPT).incomplete_details.reason == "max_output_tokens"
+
+    provider.script = lambda exchange: (exchange.begin(), exchange.event(delta("The total is")))
+    with pytest.raises(openai.APIError, match="ended before"):
+        list(sdk.responses.create(prompt=PROMPT, stream=True))
+
+
+def test_with_default_retries_a_providers_500_makes_one_call(sdk, provider):
+    provider.sends({"error": {"message": KEY}}, 500)
+
+    with pytest.raises(openai.InternalServerError) as raised:
+        sdk.responses.create(prompt=PROMPT)
+
+    assert (raised.value.code, sdk.max_retries, len(provider.calls)) == ("outcome_unknown", 2, 1)
+    assert KEY not in raised.value.response.text
+
+
+def test_an_idempotency_key_runs_the_model_once(sdk, provider):
+    def create(key, **body):
+        return sdk.responses.create(
+            prompt=PROMPT, extra_headers={"Idempotency-Key": key}, extra_body=body
+        )
+
+    assert create("kept", keep="1h").output_text == create("kept", keep="1h").output_text == ANSWER
+    create("live")
+    with pytest.raises(openai.ConflictError, match="not kept"):
+        create("live")
+    assert len(provider.calls) == 2
+
+
+def test_whatever_would_bypass_the_prompt_is_refused_by_name(sdk, provider):
+    image = {"id": "notes/digest", "variables": {"text": {"type": "input_image", "detail": "low"}}}
+    bypasses = {
+        "input": {"input": "Hi"},
+        "instructions": {"instructions": "Hi"},
+        "tools": {"tools": []},
+        "store": {"store": True},
+        "version": {"prompt": PROMPT | {"version": "1"}},
+        "input_image": {"prompt": image},
+    }
+
+    for name, fields in bypasses.items():
+        with pytest.raises(openai.BadRequestError, match=name):
+            sdk.responses.create(**{"prompt": PROMPT} | fields)
+    with pytest.raises(openai.NotFoundError):
+        sdk.responses.create(prompt={"id": "notes/other"})
+    with pytest.raises(openai.AuthenticationError):
+        sdk.with_options(api_key="wrong").responses.create(prompt=PROMPT)
+    assert provider.calls == []
