@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test lint format lock reference
+.PHONY: demo test drill-ha lint format lock reference
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ql3 demo $(ARGS)
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest --numprocesses auto $(ARGS)
+
+drill-ha: $(VENV)/installed
+	$(BIN)/python -m drills.failover
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

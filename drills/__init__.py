@@ -1,0 +1,1 @@
+"""Drills: the real product under real faults, judged from the outside."""
