@@ -21,6 +21,7 @@ COMMANDS = {
     "provider": ("console", "Add providers, set their keys and the project's policy"),
     "package": ("packages", "Write, check and publish packages of prompts"),
     "prompt": ("prompts", "List and run published prompts"),
+    "mcp": ("prompts", "Offer the catalog's prompts as MCP tools, on stdio"),
     "budget": ("prompts", "Put a ceiling on calls, tokens and cost"),
     "access": ("console", "Manage projects, roles and tokens"),
     "feature": ("access", "Turn all execution off or on"),
