@@ -7,14 +7,14 @@ from django.db.models import Q, QuerySet
 from apps.access.bindings import check_not_above, find_binding, latest_bindings
 from apps.access.callers import Caller
 from apps.access.guard import Action
-from apps.access.models import Credential
+from apps.access.models import Credential, Pepper
 from apps.access.policy import Decision
 from apps.access.roles import Permission, Role
 from apps.access.tokens import Token
 from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.identifiers import ID
 from qinglong.core.keyrings import KeyringFile
-from qinglong.core.refusals import invalid
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 MAX_LIFETIME_DAYS = 3650
 
@@ -54,6 +54,9 @@ def store_credential(
     expires_at_ms: int | None,
 ) -> Credential:
     peppers = KeyringFile.PEPPERS.read()
+    if Pepper.objects.filter(number=peppers.active, retired=True).exists():
+        message = "This copy of the root would issue the token under a retired pepper."
+        raise Refusal(Reason.UNAVAILABLE, message, hint="Bring this copy of the root up to date.")
     return Credential.objects.create(
         id=token.credential_id,
         identity_id=identity_id,

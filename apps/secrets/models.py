@@ -24,6 +24,9 @@ class ProviderBinding(models.Model):
     def revoked(self) -> bool:
         return self.ciphertext is None
 
+    def context(self) -> list[str]:
+        return ["provider-key@v1", self.project_id, self.provider, self.origin]
+
 
 class ProviderRoute(models.Model):
     """A provider's proxy and CA, encrypted.

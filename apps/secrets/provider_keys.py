@@ -17,7 +17,7 @@ def store_key(*, project_id: str, provider: str, origin: str, key: str | None) -
             "A key is 1 to 4096 visible ASCII characters, with no space or line break inside.",
             hint="For a server that needs no key, pass --no-key.",
         )
-    context = _context(project_id, provider, origin)
+    context = ProviderBinding(project_id=project_id, provider=provider, origin=origin).context()
     key_id, ciphertext = encrypt(KeyringFile.SECRETS.read(), (key or "").encode(), context)
     ProviderBinding.objects.update_or_create(
         project_id=project_id,
@@ -52,7 +52,7 @@ def open_key(binding: ProviderBinding) -> str | None:
     """Decrypt the key. Call it at the last moment; None means that the provider takes none."""
     if binding.key_id is None or binding.ciphertext is None:
         raise _needs_key(binding.provider, "has had its key revoked")
-    context = _context(binding.project_id, binding.provider, binding.origin)
+    context = binding.context()
     try:
         key = decrypt(
             KeyringFile.SECRETS.read(), binding.key_id, bytes(binding.ciphertext), context
@@ -60,10 +60,6 @@ def open_key(binding: ProviderBinding) -> str | None:
     except Undecryptable:
         raise _needs_key(binding.provider, "has a key that this root cannot decrypt") from None
     return key.decode() or None
-
-
-def _context(project_id: str, provider: str, origin: str) -> list[str]:
-    return ["provider-key@v1", project_id, provider, origin]
 
 
 def _needs_key(provider: str, problem: str) -> Refusal:

@@ -42,7 +42,7 @@ def check_private_folders(root: Path, folder: Path, *, what: str, reason: Reason
                 _check_private(step.lstat(), stat.S_IFDIR, step, what, reason)
 
 
-def write_private_file(path: Path, content: bytes, *, mode: int = 0o600) -> None:
+def write_private_file(path: Path, content: bytes, *, mode: int = 0o600, group: int = -1) -> None:
     """Replace the file, durably: a crash leaves either the old content or the new."""
     draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
     with file_errors(path, what=f"The file {path.name}", verb="written"):
@@ -50,13 +50,20 @@ def write_private_file(path: Path, content: bytes, *, mode: int = 0o600) -> None
             with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as f:
                 f.write(content)
                 f.flush()
+                if group not in (-1, os.fstat(f.fileno()).st_gid):
+                    os.fchown(f.fileno(), -1, group)
                 os.fchmod(f.fileno(), mode)
                 os.fsync(f.fileno())
             draft.replace(path)
         finally:
             draft.unlink(missing_ok=True)
-        with _opened_folder(path.parent) as folder:
-            os.fsync(folder)
+        sync_folder(path.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """Make the folder's new names survive a power cut."""
+    with _opened_folder(folder) as descriptor:
+        os.fsync(descriptor)
 
 
 @contextmanager

@@ -2,6 +2,7 @@
 
 import hmac
 import os
+import stat
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -16,12 +17,15 @@ from qinglong.core.root import paths
 KEY_BYTES = 32
 
 Key = Annotated[bytes, msgspec.Meta(min_length=KEY_BYTES, max_length=KEY_BYTES)]
+Number = Annotated[str, msgspec.Meta(pattern=r"\A[1-9][0-9]{0,8}\Z")]
 
 
 class Keyring(Document, tag_field="schema", tag="qinglong/keyring@v1"):
     installation_id: str
     active: int
-    keys: dict[str, Key]
+    keys: dict[Number, Key]
+    # When a key older than the active one was last known to be in use.
+    old_keys_used_at_ms: int = 0
 
     def __post_init__(self) -> None:
         if str(self.active) not in self.keys:
@@ -29,6 +33,27 @@ class Keyring(Document, tag_field="schema", tag="qinglong/keyring@v1"):
 
     def __repr__(self) -> str:
         return f"Keyring(active={self.active})"
+
+    @property
+    def numbers(self) -> list[int]:
+        return sorted(map(int, self.keys))
+
+    @property
+    def newest(self) -> int:
+        return self.numbers[-1]
+
+    @property
+    def staged(self) -> int | None:
+        """A key that already reads, and waits to be activated."""
+        return self.newest if self.newest > self.active else None
+
+    def with_new_key(self) -> "Keyring":
+        keys = {**self.keys, str(self.newest + 1): os.urandom(KEY_BYTES)}
+        return msgspec.structs.replace(self, keys=keys)
+
+    def without(self, *numbers: int) -> "Keyring":
+        keys = {name: key for name, key in self.keys.items() if int(name) not in numbers}
+        return msgspec.structs.replace(self, keys=keys)
 
     def key(self, number: int) -> bytes:
         try:
@@ -71,7 +96,12 @@ class KeyringFile(Enum):
             return _keyrings.read(path)
 
     def write(self, keyring: Keyring) -> None:
-        write_private_file(self.path, msgspec.json.encode(keyring) + b"\n")
+        path, content = self.path.resolve(), msgspec.json.encode(keyring) + b"\n"
+        if path.exists() and (status := path.stat()).st_mode & stat.S_IRGRP:
+            # Replicas read a shared root through its group, and must not lose the file.
+            write_private_file(path, content, mode=0o640, group=status.st_gid)
+        else:
+            write_private_file(path, content)
 
     def create(self, installation_id: str) -> None:
         keys = {"1": os.urandom(KEY_BYTES)}

@@ -1,0 +1,1 @@
+"""Rotating the keys of the root, while replicas serve."""

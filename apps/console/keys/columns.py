@@ -1,0 +1,80 @@
+"""Every encrypted column. Rotation and `doctor` reach a table only through this list."""
+
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import msgspec
+from django.db.models import QuerySet
+
+from apps.prompts.models import KeptAnswer
+from apps.secrets.encryption import Undecryptable, decrypt
+from apps.secrets.models import ProviderBinding, ProviderRoute
+from qinglong.core.keyrings import Keyring, KeyringFile
+
+# A kept answer can be a megabyte, and other writers wait while a batch is stored.
+BATCH_ROWS = 50
+
+
+class Column(msgspec.Struct, frozen=True, kw_only=True):
+    """The `ciphertext` of a model that also has `key_id` and `context()`."""
+
+    keyring: KeyringFile
+    rows: Callable[[], QuerySet[Any]]
+    describe: Callable[[Any], str]
+    # What to do about a row that no longer decrypts.
+    remedy: Callable[[Any], str]
+
+
+COLUMNS = [
+    Column(
+        keyring=KeyringFile.SECRETS,
+        rows=lambda: ProviderBinding.objects.filter(ciphertext__isnull=False),
+        describe=lambda row: f"The key of provider {row.provider} in project {row.project_id}",
+        remedy=lambda row: shlex.join(
+            ["ql3", "provider", "set-key", row.provider, "--project", row.project_id]
+        ),
+    ),
+    Column(
+        keyring=KeyringFile.SECRETS,
+        rows=lambda: ProviderRoute.objects.all(),
+        describe=lambda row: f"The proxy or CA setting of provider {row.provider}",
+        remedy=lambda row: (
+            f"ql3 provider update {shlex.quote(row.provider)} --no-proxy --no-ca-file, "
+            "then set them again"
+        ),
+    ),
+    Column(
+        keyring=KeyringFile.OUTPUTS,
+        rows=lambda: KeptAnswer.objects.select_related("run"),
+        describe=lambda row: (
+            f"The kept answer to {row.run.request_id} in project {row.run.project_id}"
+        ),
+        remedy=lambda row: (
+            "Put output-keyring.json back from a backup, "
+            "or run `ql3 prompt purge` once the answer has expired."
+        ),
+    ),
+]
+
+
+def columns_under(file: KeyringFile) -> list[Column]:
+    return [column for column in COLUMNS if column.keyring is file]
+
+
+def in_batches(rows: QuerySet[Any]) -> Iterator[list[Any]]:
+    """By key, with no cursor left open between batches."""
+    remaining = rows = rows.order_by("pk")
+    while batch := list(remaining[:BATCH_ROWS]):
+        yield batch
+        remaining = rows.filter(pk__gt=batch[-1].pk)
+
+
+def plaintext_of(row: Any, keyring: Keyring) -> bytes | None:
+    """None if the row does not decrypt with this keyring."""
+    if str(row.key_id) not in keyring.keys or not isinstance(row.ciphertext, bytes | memoryview):
+        return None
+    try:
+        return decrypt(keyring, row.key_id, bytes(row.ciphertext), row.context())
+    except Undecryptable:
+        return None

@@ -1,0 +1,60 @@
+"""Retiring a pepper, which ends every token that was issued under it."""
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.models import Credential, Pepper
+from apps.access.roles import Permission
+from apps.console.keys.usage import live_credentials
+from qinglong.core.files import locked_folder
+from qinglong.core.keyrings import Keyring, KeyringFile
+from qinglong.core.refusals import Reason, Refusal, invalid
+from qinglong.core.root import paths
+
+
+class TokensWouldEnd(Refusal):
+    def __init__(self, number: int, credentials: list[Credential]) -> None:
+        super().__init__(
+            Reason.INVALID_REQUEST,
+            f"Nothing was changed: retiring pepper {number} would end these tokens.",
+            hint=f"Issue new ones, then: ql3 keys retire-pepper {number} --yes",
+        )
+        self.credentials = credentials
+
+
+def retire_pepper(*, caller: Caller, number: int, confirmed: bool) -> list[Credential]:
+    """Return the tokens that it ended. Unless `confirmed`, it refuses to end any."""
+    action = Action(
+        caller, "keys.pepper.retire", None, Permission.INSTALLATION_MANAGE, target=str(number)
+    )
+    with locked_folder(paths().root):
+        with action.changing():
+            peppers = KeyringFile.PEPPERS.read()
+            _check_retirable(number, peppers)
+            _carry_over_root_credential(caller, number, peppers)
+            doomed = live_credentials().filter(pepper_id=number).select_related("identity")
+            ended = list(doomed.order_by("project_id", "identity__name", "id"))
+            if ended and not confirmed:
+                raise TokensWouldEnd(number, ended)
+            Pepper.objects.filter(number=number).update(retired=True)
+            action.detail = f"tokens={len(ended)}"
+        KeyringFile.PEPPERS.write(peppers.without(number))
+    return ended
+
+
+def _check_retirable(number: int, peppers: Keyring) -> None:
+    if number > peppers.newest or not Pepper.objects.filter(number=number).exists():
+        raise invalid(f"There is no pepper {number}.", hint="ql3 keys list")
+    if number >= peppers.active:
+        hint = "ql3 keys activate pepper" if peppers.staged else "ql3 keys rotate pepper"
+        raise invalid(f"Pepper {number} can be retired only once a newer one is active.", hint=hint)
+    if Pepper.objects.filter(number=peppers.active, retired=True).exists():
+        message = "The active pepper of this copy of the root has been retired."
+        raise Refusal(Reason.UNAVAILABLE, message, hint="Bring this copy of the root up to date.")
+
+
+def _carry_over_root_credential(caller: Caller, number: int, peppers: Keyring) -> None:
+    """Only the root's own token can ask for this, so it is at hand, and no file has to change."""
+    if token := caller.token:
+        Credential.objects.filter(id=token.credential_id, project=None, pepper_id=number).update(
+            pepper_id=peppers.active, digest=token.digest(peppers, peppers.active)
+        )
