@@ -26,12 +26,16 @@ COMMANDS = {
     "access": ("console", "Manage projects, roles and tokens"),
     "feature": ("access", "Turn all execution off or on"),
     "audit": ("console", "Review who did what"),
+    "keys": ("console", "Rotate the root's keys"),
+    "backup": ("console", "Write the whole root to one private archive"),
+    "restore": ("console", "Make a root from a backup"),
+    "doctor": ("console", "Find what is wrong, and say how to fix it"),
     "serve": ("console", "Serve the REST API and the admin"),
     "migrate": ("console", "Bring the database up to date after an upgrade"),
 }
 
 # These must see the server's tables too, where the server is installed.
-_NEEDS_EVERY_TABLE = {"init", "migrate", "serve"}
+_NEEDS_EVERY_TABLE = {"init", "migrate", "serve", "restore", "doctor"}
 
 
 def ql3() -> None:

@@ -1,5 +1,7 @@
 """Whether the database's schema is current, and making it so."""
 
+import sqlite3
+
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.executor import MigrationExecutor
@@ -15,6 +17,21 @@ def pending_migrations() -> list[str]:
     executor = MigrationExecutor(connection)
     plan = executor.migration_plan(executor.loader.graph.leaf_nodes())
     return [str(migration) for migration, _ in plan]
+
+
+def unknown_migrations() -> list[str]:
+    """What a later version applied. Apps that are not installed, as the server's may be, pass."""
+    loader = MigrationExecutor(connection).loader
+    return sorted(
+        f"{app}.{name}"
+        for app, name in loader.applied_migrations
+        if app in loader.migrated_apps and (app, name) not in loader.disk_migrations
+    )
+
+
+def is_sound(database: sqlite3.Connection) -> bool:
+    """Whether every page of a SQLite file is well formed. It reads the whole file."""
+    return database.execute("PRAGMA quick_check(1)").fetchall() == [("ok",)]
 
 
 def stored_installation_id() -> str | None:

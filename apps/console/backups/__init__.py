@@ -1,0 +1,1 @@
+"""Backing up a root that holds its own database, and restoring it."""

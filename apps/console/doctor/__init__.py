@@ -1,0 +1,1 @@
+"""Finding what is wrong with an installation, each fault with its fix."""

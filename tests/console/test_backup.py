@@ -1,0 +1,258 @@
+import json
+import os
+import re
+import shutil
+import sqlite3
+import subprocess
+import threading
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import closing
+
+import pytest
+
+from tests.support.filled import KEEP, assert_all_opens, fill_encrypted_columns
+from tests.support.provider import ANSWER
+from tests.support.site import CHECKOUT, SCRIPTS, Site
+from tests.support.waiting import wait_until
+
+DATABASE = "qinglong.sqlite3"
+
+
+@pytest.fixture
+def elsewhere(tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    return Site(tmp_path / "elsewhere")
+
+
+@pytest.fixture
+def archive(site):
+    site.ok("backup", site.folder / "backup.zip")
+    return site.folder / "backup.zip"
+
+
+def assert_works_as_before(restored, provider, request_ids):
+    assert restored.execute(request_id="new").reason == "ai_inactive"
+    restored.ok("feature", "activate")
+    assert restored.ok("doctor")["healthy"]
+    assert restored.ok("audit", "verify")["intact"]
+    calls = len(provider.calls)
+    for request_id in request_ids:
+        assert restored.run(*restored.execute_words(request_id), *KEEP).stdout == f"{ANSWER}\n"
+    assert len(provider.calls) == calls
+    assert_all_opens(restored, provider)
+
+
+@pytest.mark.sqlite
+def test_a_backup_taken_under_load_works_at_another_path(site, provider, elsewhere):
+    fill_encrypted_columns(site)
+    stop, done = threading.Event(), []
+
+    def execute(worker):
+        for number in range(10_000):
+            if stop.is_set():
+                return
+            request_id = f"{worker}-{number}"
+            assert site.spawn(*site.execute_words(request_id), *KEEP).finish().status == 0
+            done.append(request_id)
+
+    def rotate():
+        while not stop.is_set():
+            assert site.spawn("keys", "rotate", "outputs").finish().status == 0
+
+    with ThreadPoolExecutor() as pool:
+        load = [pool.submit(execute, "a"), pool.submit(execute, "b"), pool.submit(rotate)]
+        try:
+            wait_until(lambda: len(done) >= 3)
+            before = list(done)
+            taken = site.spawn("backup", "backup.zip").finish()
+        finally:
+            stop.set()
+    assert [each.result() for each in load] == [None] * 3
+
+    assert "every key" in taken.stdout
+    assert (site.folder / "backup.zip").stat().st_mode & 0o777 == 0o600
+    shutil.rmtree(site.root)
+    said = elsewhere.run("restore", site.folder / "backup.zip").stdout
+    assert "forgotten" in said
+    assert "ql3 feature activate" in said
+    # A row that settled during a rotation may still be under the previous key.
+    elsewhere.ok("keys", "activate", "outputs")
+    assert_works_as_before(elsewhere, provider, before)
+    assert elsewhere.audit("installation.restore") == [("allowed", "root_control")]
+
+
+@pytest.mark.sqlite
+def test_a_call_in_flight_is_never_made_again(site, provider, elsewhere):
+    provider.holds()
+    running = site.spawn(*site.execute_words())
+    provider.wait_for_calls()
+    site.ok("backup", site.folder / "backup.zip")
+    provider.release()
+    running.finish()
+
+    assert elsewhere.ok("restore", site.folder / "backup.zip")["unknownOutcomes"] == 1
+    elsewhere.ok("feature", "activate")
+
+    assert (elsewhere.execute().reason, len(provider.calls)) == ("outcome_unknown", 1)
+
+
+@pytest.mark.sqlite
+def test_the_whole_root_comes_back_private(site, elsewhere):
+    member = site.add_member("mei", "operator")
+    (site.root / "jobs").mkdir()
+    (site.root / "jobs/夜间.sh").write_text("true")
+    (site.root / "jobs/夜间.sh").chmod(0o755)
+    (site.root / "link").symlink_to(site.folder)
+    os.mkfifo(site.root / "pipe")
+
+    assert site.ok("backup", site.folder / "backup.zip")["skipped"] == ["link", "pipe"]
+    elsewhere.root.mkdir(mode=0o755)
+    elsewhere.ok("restore", site.folder / "backup.zip")
+
+    modes = {".env": 0o600, member.file.name: 0o600, "providers.json": 0o400, "jobs/夜间.sh": 0o700}
+    for name, mode in modes.items():
+        assert (elsewhere.root / name).read_bytes() == (site.root / name).read_bytes()
+        assert (elsewhere.root / name).stat().st_mode & 0o777 == mode
+    assert elsewhere.ok("doctor")["healthy"]
+
+
+@pytest.mark.sqlite
+def test_a_manifest_outside_the_root_comes_along(site, elsewhere):
+    manifest = (site.root / "providers.json").rename(site.folder / "shared.json")
+    with (site.root / ".env").open("a") as settings:
+        settings.write(f"QL3_CLUSTER_AI_PROVIDER_AUTHORITY_FILE={manifest}\n")
+    assert site.spawn("backup", "backup.zip").finish().status == 0
+    manifest.unlink()
+
+    elsewhere.ok("restore", site.folder / "backup.zip")
+
+    elsewhere.ok("feature", "activate")
+    assert elsewhere.execute().status == 0
+
+
+@pytest.mark.sqlite
+def test_backup_overwrites_nothing_and_is_the_installation_owners(site, archive):
+    content = archive.read_bytes()
+    flags = site.add_member("mei", "owner").flags
+
+    assert site.refused("backup", archive) == "invalid_request"
+    assert site.refused("backup", site.root / "inside.zip") == "invalid_request"
+    assert site.refused("backup", site.folder / "hers.zip", *flags) == "forbidden"
+    assert "No such file" in site.run("backup", site.folder / "missing/backup.zip").stderr
+    assert (list(site.folder.rglob("*.zip")), archive.read_bytes()) == ([archive], content)
+
+
+@pytest.mark.sqlite
+def test_restore_never_overwrites_a_root(site, archive):
+    site.execute()
+
+    assert "already holds data" in site.run("restore", archive).stderr
+    assert site.status()["runStatus"] == "succeeded"
+
+
+@pytest.mark.sqlite
+def test_what_a_killed_restore_left_is_cleared(archive, elsewhere):
+    (elsewhere.root / ".restoring").mkdir(parents=True)
+    (elsewhere.root / ".restoring" / DATABASE).write_text("half")
+
+    elsewhere.ok("restore", archive)
+
+    assert not (elsewhere.root / ".restoring").exists()
+
+
+def rewrite(archive, changes, *, reindex=True, method=zipfile.ZIP_DEFLATED):
+    """Put other content under some names of the root. None removes the name."""
+    with zipfile.ZipFile(archive) as old:
+        index = json.loads(old.read("backup.json"))
+        files = {name: old.read(f"root/{name}") for name in index["files"]} | changes
+    files = {name: content for name, content in files.items() if content is not None}
+    if reindex:
+        index["files"] = dict.fromkeys(files, 0o600)
+    with zipfile.ZipFile(archive, "w", method) as new:
+        new.writestr("backup.json", json.dumps(index))
+        for name, content in files.items():
+            new.writestr(f"root/{name}", content)
+
+
+def flip_a_byte(archive):
+    content = bytearray(archive.read_bytes())
+    content[len(content) // 3] ^= 0xFF
+    archive.write_bytes(content)
+
+
+def change_database(statement):
+    def change(archive):
+        copy = archive.with_name("copy.sqlite3")
+        with zipfile.ZipFile(archive) as container:
+            copy.write_bytes(container.read(f"root/{DATABASE}"))
+        with closing(sqlite3.connect(copy)) as database:
+            database.executescript(statement)
+        rewrite(archive, {DATABASE: copy.read_bytes()})
+
+    return change
+
+
+def claim_a_petabyte(archive):
+    with zipfile.ZipFile(archive, "a") as container:
+        container.getinfo(f"root/{DATABASE}").file_size = 10**15
+        container.comment = b"Makes zipfile write the directory again."
+
+
+SPOILED = {
+    "empty": (lambda archive: archive.write_bytes(b""), "cut short"),
+    "cut": (lambda archive: archive.write_bytes(archive.read_bytes()[:-40]), "cut short"),
+    "flipped": (flip_a_byte, "not a whole backup"),
+    "other zip": (lambda archive: zipfile.ZipFile(archive, "w").close(), "no index"),
+    "climbs": (lambda archive: rewrite(archive, {"../../escaped": b"x"}), "outside the root"),
+    "absolute": (
+        lambda archive: rewrite(archive, {str(archive.with_name("escaped")): b"x"}),
+        "outside the root",
+    ),
+    "unlisted": (lambda archive: rewrite(archive, {"more": b"x"}, reindex=False), "index lists"),
+    "no key": (lambda archive: rewrite(archive, {"secret-keyring.json": None}), "lacks secret"),
+    "bad key": (lambda archive: rewrite(archive, {"secret-keyring.json": b"{}"}), "key file"),
+    "a log": (lambda archive: rewrite(archive, {f"{DATABASE}-wal": b"x"}), "no backup has"),
+    "file as folder": (lambda archive: rewrite(archive, {".env/x": b"x"}), "cannot be restored"),
+    "no database": (lambda archive: rewrite(archive, {DATABASE: b"x" * 4096}), "its database"),
+    "bzip2": (lambda archive: rewrite(archive, {}, method=zipfile.ZIP_BZIP2), "compressed"),
+    "huge": (claim_a_petabyte, "more than is free"),
+    "stranger": (change_database("UPDATE access_installation SET id = 'x'"), "belong together"),
+    "later": (
+        change_database(
+            "INSERT INTO django_migrations VALUES (999, 'audit', '9999_x', '2030-01-01')"
+        ),
+        "later version",
+    ),
+}
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(("spoil", "cause"), SPOILED.values(), ids=SPOILED)
+def test_a_hostile_or_damaged_archive_is_refused_with_nothing_written(
+    archive, elsewhere, spoil, cause
+):
+    spoil(archive)
+
+    assert cause in elsewhere.run("restore", archive, "--json").json["message"]
+    assert list(elsewhere.folder.iterdir()) == []
+    assert not archive.with_name("escaped").exists()
+
+
+@pytest.mark.postgresql
+def test_the_documented_recipe_for_postgresql(site, provider, postgres, elsewhere):
+    assert "pg_dump" in site.run("backup", site.folder / "backup.zip").stderr
+    fill_encrypted_columns(site)
+    section = (CHECKOUT / "docs/operations.md").read_text().partition("### With PostgreSQL")[2]
+    dumping, restoring = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[:2]
+    name = f"restored_{os.urandom(4).hex()}"
+    postgres.sql(f"CREATE DATABASE {name}")
+    path = {"PATH": f"{SCRIPTS}:{postgres.programs}:{os.environ['PATH']}"}
+    target = elsewhere.environment | {"QL3_DATABASE_URL": postgres.url(name)}
+
+    for script, environment in [(dumping, site.environment), (restoring, target)]:
+        subprocess.run(["sh", "-c", script], env=environment | path, cwd=site.folder, check=True)
+
+    # `elsewhere` has no URL in its environment, so this also proves the one in .env.
+    assert_works_as_before(elsewhere, provider, ["kept"])
+    assert site.count("prompts_run") == 1
