@@ -114,7 +114,9 @@ def _find_copy() -> Finding | None:
 def _find_orphan() -> Finding | None:
     checkpoint = Checkpoint.objects.filter(number=OuterRef("checkpoint_number"))
     orphan = SealedRow.objects.filter(~Exists(checkpoint)).order_by("row_id").first()
-    return orphan and _broken(orphan.row_id, f"Checkpoint {orphan.checkpoint_number} was removed")
+    if orphan is None:
+        return None
+    return _broken(orphan.row_id, f"Checkpoint {orphan.checkpoint_number} was removed")
 
 
 def _compare_kept(kept: KeptCheckpoint) -> Finding | None:

@@ -229,7 +229,8 @@ class TestLive:
 
     def test_a_real_model_gives_a_schema_valid_answer(self, live):
         live.publish_dotprompt(
-            "---\noutput:\n  schema:\n    mood(enum): [happy, sad]\n    sure: boolean\n---\n{{text}}"
+            "---\noutput:\n  schema:\n    mood(enum): [happy, sad]\n    sure: boolean\n---\n"
+            "{{text}}"
         )
 
         finished = live.execute(

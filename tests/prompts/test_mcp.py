@@ -51,7 +51,8 @@ def test_each_active_prompt_is_a_tool_that_runs_through_the_guard(site, host, pr
     for marker in (KEY, "marker-of-the-value", "marker-of-the-answer"):
         assert (marker in shown, site.places_holding(marker)) == (False, [])
     assert TEMPLATE_MARKER not in shown
-    subjects = "SELECT DISTINCT subject_type FROM audit_securityaudit WHERE operation_id = 'prompt.execute'"
+    subjects = "SELECT DISTINCT subject_type FROM audit_securityaudit "
+    subjects += "WHERE operation_id = 'prompt.execute'"
     assert site.sql(subjects) == [("mcp_client",)]
 
 
