@@ -114,6 +114,13 @@ def test_a_bad_file_is_refused_with_its_cause(author, source, cause):
     assert cause in author.write(source).problems()
 
 
+@pytest.mark.parametrize("line", ["model:\xa0m1", "\u3000temperature: 1"])
+def test_a_space_that_only_looks_like_one_is_named(author, line):
+    author.write(f"---\nconfig:\n{line}\nname: A\n---\nHi")
+
+    assert "main.prompt:3: This line has a no-break or full-width space" in author.problems()
+
+
 def test_references_that_fan_out_are_refused(author):
     levels = {f"a{n}": {"anyOf": [{"$ref": f"#/$defs/a{n + 1}"}] * 9} for n in range(12)}
     schema = {"$ref": "#/$defs/a0", "$defs": levels | {"a12": {}}}

@@ -85,6 +85,22 @@ def test_partials_take_arguments_roles_and_indentation(author):
     ]
 
 
+@pytest.mark.parametrize("ending", ["", "\n"])
+def test_a_partial_on_its_own_line_ends_it_however_it_was_saved(author, ending):
+    body = "{{> rule}}\n{{#each xs}}\n  {{> row this}} \n{{/each}}\nGo."
+    author.write(
+        typed(body, "xs(array): any"), rule=f"Be brief.{ending}", row="- {{this}}" + ending
+    )
+
+    assert author.text(xs="[1, 2]") == "Be brief.\n  - 1\n  - 2\nGo."
+
+
+def test_a_partial_can_still_be_joined_to_what_follows(author):
+    author.write("{{> word~}}\ns and {{> word}}\n{{> word}}s", word="cat")
+
+    assert author.text() == "cats and cat\ncats"
+
+
 def test_a_string_is_taken_as_it_is_and_other_types_are_json(author):
     fields = ["s: string", "e(enum): ['1', b]", "n: integer", "a: any", "o?: string"]
     author.write(typed("{{json this}}", *fields))

@@ -161,7 +161,7 @@ class Analyzer:
         arguments = {
             key: self._read(token, place, line, whole=False)
             for key, token in node.hash.items()
-            if key != syntax.LINE
+            if not key.startswith(syntax.OURS)
         }
         partial = self._partials[name]
         inside = _Place(

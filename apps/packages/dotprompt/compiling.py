@@ -60,6 +60,8 @@ def compile_files(files: Mapping[str, str]) -> Compiled:
             compiled.partials |= {name: files[partials[name].file] for name in findings.partials}
         except Problem as problem:
             file.problems.append(problem)
+        if file.problems:
+            file.problems += front_matter.false_spaces(text, file.header)
         found = sorted(file.problems, key=lambda each: (each.file or path, each.line or 0))
         compiled.problems += [problem.describe(path) for problem in found]
         header_characters += len(file.header)

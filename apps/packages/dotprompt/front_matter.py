@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
 
-from apps.packages.problems import Problem
+from apps.packages.problems import Problem, line_at
 from qinglong.core.documents import MAX_DEPTH, read_json
 from qinglong.core.refusals import Refusal
 
@@ -20,6 +20,7 @@ MAX_CHARACTERS = 64 * 1024
 # Blank lines and comments, such as a licence, may come first.
 _OPENING = re.compile(r"(?P<preamble>(?:#.*+\n|[^\S\n]*+\n)*+)[^\S\n]*+---[^\S\n]*+(?:#.*+)?\n")
 _CLOSING = re.compile(r"^---[^\S\n]*+$", re.MULTILINE)
+_FALSE_SPACE = re.compile(r"^(?: *|[^:\n]*:)[\xa0\u3000]", re.MULTILINE)
 
 Keys = tuple[str, ...]
 
@@ -85,6 +86,13 @@ def read_front_matter(header: str, first_line: int) -> FrontMatter:
     if not isinstance(fields, dict):
         raise Problem("The front matter must be keys and values.", first_line)
     return FrontMatter(fields, lines)
+
+
+def false_spaces(text: str, header: str) -> Iterator[Problem]:
+    """Text pasted from a web page can look right, and fail with an error that blames all else."""
+    if found := _FALSE_SPACE.search(header):
+        message = "This line has a no-break or full-width space where YAML needs a plain one."
+        yield Problem(message, line_at(text, text.index(header) + found.start()))
 
 
 def _key_lines(root: Node, first_line: int) -> dict[Keys, int]:

@@ -69,6 +69,7 @@ class _Meter:
             "pay": lambda _, steps, size: self._pay(steps, size),
             "print": self._print,
             "indent": self._indent,
+            "line": self._line,
             "role": lambda _, role: f"{self.boundary}{role}{self.boundary}",
             "json": self._json,
             "lookup": self._lookup,
@@ -110,6 +111,15 @@ class _Meter:
         breaks = text.count("\n", 0, -1)
         self._pay(len(text) / _UNITS_PER_STEP, len(indent) * (breaks + bool(text)))
         return text and indent + text.replace("\n", "\n" + indent, breaks)
+
+    def _line(self, block: HelperOptions) -> str:
+        """Handlebars drops the tag's line break, and many editors save the partial without one."""
+        text = block.fn()
+        self._pay(len(text) / _UNITS_PER_STEP)
+        if not text or text.endswith(("\n", self.boundary)):
+            return text
+        self._pay(0, 1)
+        return text + "\n"
 
     def _json(self, options: HelperOptions, value: Any) -> str:
         if not options.hash.get("indent"):
@@ -189,10 +199,16 @@ def _rewritten(node: Node) -> Node:
         }
         return Block(call, _metered(node.body), _metered(node.inverse) if node.inverse else [])
     if isinstance(node, Partial):
-        named = {key: _operand(token) for key, token in node.hash.items() if key != syntax.LINE}
-        partial = Partial(node.name, node.context_path and _operand(node.context_path), named)
-        return Block(_ours("indent", f'"{node.indent}"'), [partial], []) if node.indent else partial
+        return _rewritten_partial(node)
     return node
+
+
+def _rewritten_partial(node: Partial) -> Node:
+    named = {key: _operand(token) for key, token in node.hash.items() if not key.startswith(OURS)}
+    partial: Node = Partial(node.name, node.context_path and _operand(node.context_path), named)
+    if node.indent:
+        partial = Block(_ours("indent", f'"{node.indent}"'), [partial], [])
+    return Block(_ours("line"), [partial], []) if syntax.OWN_LINE in node.hash else partial
 
 
 def _operand(token: str) -> str:

@@ -19,6 +19,8 @@ MAX_TAG_CHARACTERS = 512
 # Opens the names that we add. A template holds no control character, so it cannot forge one.
 OURS = "\x01"
 LINE = f"{OURS}line"
+# On a partial's tag that has a line to itself, with more of the template to follow.
+OWN_LINE = f"{OURS}own_line"
 _CHAINED = f"{OURS}chained"
 _FILLER = f"{OURS}filler"
 
@@ -36,6 +38,7 @@ _TAG = re.compile(
 )
 _SIGIL = re.compile(r"(#>|#\*|[#^/>&!*]|else(?=\s|$)|)\s*(.*)", re.DOTALL)
 _SPACES_THEN_TAG = re.compile(r"[ \t]+\{\{(?!~)")
+_BREAK_THEN_MORE = re.compile(r"[ \t]*+\n\s*+\S")
 _UNSUPPORTED = {"#>": "partial blocks", "#*": "inline partials", "*": "decorators"}
 
 
@@ -80,6 +83,8 @@ class _Speller:
                 raise ValueError(r"it is never closed. For literal braces, write \{{")
             if match["body"] is not None:
                 body = self._respell_body(match["body"].strip())
+                if body.startswith(">") and _has_own_line(match):
+                    body = f">{OWN_LINE}=true {body[1:]}"
                 tag = "{{" + match["left"] + body + (match["right"] or "") + "}}"
             elif not match["comment_end"]:
                 return tag
@@ -133,6 +138,13 @@ class _Speller:
             raise ValueError("its block already had an else")
         if is_last:
             self._depths_past_else.add(len(self._open))
+
+
+def _has_own_line(tag: re.Match[str]) -> bool:
+    if tag["right"] or not _BREAK_THEN_MORE.match(tag.string, tag.end()):
+        return False
+    line_start = tag.string.rfind("\n", 0, tag.start()) + 1
+    return not tag.string[line_start : tag.start()].strip(" \t")
 
 
 def _read_call(text: str) -> Call:
