@@ -2,6 +2,7 @@
 
 import json
 from collections import Counter
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
@@ -27,7 +28,10 @@ def read_document(source: bytes | str, shape: type[T], what: str) -> T:
 
 def convert(value: object, shape: type[T], what: str) -> T:
     try:
-        return msgspec.convert(value, shape)
+        with suppress(msgspec.ValidationError):
+            return msgspec.convert(value, shape)
+        # To QingLong's JavaScript, 4096.0 is a whole number, and scripts do write it so.
+        return msgspec.convert(_with_whole_numbers(value), shape)
     except msgspec.ValidationError as error:
         raise invalid(f"{what} is not valid: {str(error)[:300]}.") from None
 
@@ -62,6 +66,16 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise _RepeatedKey(json.dumps(key[:64]))
     return members
+
+
+def _with_whole_numbers(value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_whole_numbers(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_with_whole_numbers(item) for item in value]
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return int(value)
+    return value
 
 
 def _check_depth(value: object) -> None:

@@ -216,3 +216,13 @@ class TestCheck:
 
     def test_a_working_provider_shows_which_model_answered(self, site):
         assert site.ok("provider", "check", "acme")["echoedModel"] == "m1-2026"
+
+
+@pytest.mark.sqlite
+def test_a_whole_number_may_be_written_with_a_point(site, provider):
+    site.edit_manifest(lambda it: it["projects"][0]["policy"].update(maxOutputTokens=300.0))
+    assert site.execute().status == 0
+    assert repr(provider.calls[0].body["max_tokens"]) == "300"
+
+    site.edit_manifest(lambda it: it["projects"][0]["policy"].update(maxOutputTokens=300.5))
+    assert "maxOutputTokens" in site.execute(request_id="req-2").json["message"]
