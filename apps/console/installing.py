@@ -94,7 +94,8 @@ def _make_env_file() -> None:
         "QL3_DATABASE_URL": settings.QL3_DATABASE_URL,
     }
     lines = text.splitlines()
-    present = {line.removeprefix("export ").partition("=")[0].strip() for line in lines}
+    pairs = (line.strip().removeprefix("export ").partition("=") for line in lines)
+    present = {name.strip() for name, _, value in pairs if value}
     if added := [
         f"{name}={value}" for name, value in wanted.items() if value and name not in present
     ]:
