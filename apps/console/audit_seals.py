@@ -7,6 +7,7 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.audit.sealing import KeptCheckpoint, seal_rows
 from apps.audit.verifying import Verdict, verify_trail
+from qinglong.core.keyrings import KeyringFile
 
 INTACT = "intact"
 
@@ -21,6 +22,15 @@ def seal(*, caller: Caller) -> KeptCheckpoint:
 def verify(*, caller: Caller, kept: Sequence[KeptCheckpoint]) -> Verdict:
     action = Action(caller, "audit.verify", None, Permission.INSTALLATION_MANAGE)
     with action.reading():
-        verdict = verify_trail(kept)
+        verdict = _verify_across_rotations(kept)
         action.detail = verdict.finding.message if verdict.finding else INTACT
     return verdict
+
+
+def _verify_across_rotations(kept: Sequence[KeptCheckpoint]) -> Verdict:
+    """A row under a key that came after verifying began would look forged."""
+    while True:
+        keyring = KeyringFile.AUDIT.read()
+        verdict = verify_trail(kept)
+        if verdict.finding is None or KeyringFile.AUDIT.read() == keyring:
+            return verdict

@@ -253,6 +253,18 @@ def test_old_digests_and_macs_still_verify(site, provider):
     assert site.sql("SELECT mac_key_id FROM audit_checkpoint ORDER BY number") == [(1,), (2,)]
 
 
+@pytest.mark.postgresql
+def test_a_rotation_during_audit_verify_raises_no_alarm(site):
+    with psycopg.connect(site.database_url) as session:
+        session.execute("LOCK TABLE audit_checkpoint")
+        verifying = site.spawn("audit", "verify", "--json")
+        wait_until(lambda: site.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
+        site.ok("keys", "rotate", "audit")
+        site.execute()
+
+    assert verifying.finish().json["intact"]
+
+
 def test_retiring_a_pepper_first_names_the_tokens_that_it_ends(site, server, service, api):
     site.ok("keys", "rotate", "pepper")
     newer = site.add_member("newer", "operator")
