@@ -106,6 +106,13 @@ def test_a_spoiled_key_file(site, spoil, cause):
 
 
 @pytest.mark.sqlite
+def test_a_lost_pepper_file_is_not_blamed_on_the_database(site):
+    (site.root / "peppers/token-peppers.json").unlink()
+
+    assert "token-peppers.json" in only_fault(site, "key-files")["message"]
+
+
+@pytest.mark.sqlite
 def test_a_damaged_manifest(site):
     site.write_manifest(b"{")
 

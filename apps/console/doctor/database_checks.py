@@ -9,6 +9,7 @@ from apps.console.schema import (
     require_own_database,
     unknown_migrations,
 )
+from qinglong.core.keyrings import KeyringFile
 from qinglong.core.root import paths
 from qinglong.core.triggers import missing_triggers
 
@@ -49,7 +50,9 @@ def check_database() -> Findings:
     except Error as error:
         yield _sqlite_fault(error) if connection.vendor == "sqlite" else _postgresql_fault(error)
         return
-    require_own_database()
+    # The pepper file says whose root this is. If it is missing, that is the fault to report.
+    if KeyringFile.PEPPERS.path.exists():
+        require_own_database()
 
 
 def check_migrations() -> Findings:

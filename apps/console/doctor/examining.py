@@ -48,9 +48,9 @@ def examine(*, caller: Caller, record_lost: bool) -> list[Checked]:
     run("triggers", database_checks.check_triggers, "database")
     if connection.vendor == "postgresql":
         run("replication", database_checks.check_replication, "database")
-    run("access", lambda: _authorize(caller, record_lost=record_lost), "database")
-    run("keys", key_checks.check_key_numbers, "access", "key-files")
-    run("decryption", key_checks.check_decryption, "access", "key-files")
+    run("access", lambda: _authorize(caller, record_lost=record_lost), "database", "key-files")
+    run("keys", key_checks.check_key_numbers, "access")
+    run("decryption", key_checks.check_decryption, "access")
     run("bindings", record_checks.check_bindings, "access", "manifest")
     run("tokens", record_checks.check_tokens, "access")
     run("runs", record_checks.check_runs, "access")
