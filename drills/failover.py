@@ -89,7 +89,7 @@ def main():
 
 
 def drill(stack, report):
-    old, new = (stack.enter_context(Cluster(wal_keep_size="512MB")) for _ in range(2))
+    old, new = stack.enter_context(Cluster(wal_keep_size="512MB")), stack.enter_context(Cluster())
     new.follow(old.create())
     # Once promoted, it too must acknowledge nothing that it alone holds.
     new.require_synchronous_standby()
@@ -97,10 +97,8 @@ def drill(stack, report):
 
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ql3-drill-")))
     hosts = f"127.0.0.1:{old.port},127.0.0.1:{new.port}"
-    site, provider = (
-        Site(folder, f"postgresql://postgres@{hosts}/postgres"),
-        stack.enter_context(FakeProvider()),
-    )
+    site = Site(folder, f"postgresql://postgres@{hosts}/postgres")
+    provider = stack.enter_context(FakeProvider())
     provider.holds(seconds=0.05)
     site.ok("init")
     site.add_provider(provider.url)

@@ -39,7 +39,7 @@ class Cluster:
         self.folder = Path(tempfile.mkdtemp(prefix="ql3-pg-"))
         self.data = self.folder / "data"
         self.log = self.folder / "server.log"
-        self._settings = settings
+        self._settings = {"dynamic_shared_memory_type": "mmap", **settings}
         # PostgreSQL refuses to run as root.
         self._user = "nobody" if os.geteuid() == 0 else None
         if self._user:
@@ -51,6 +51,10 @@ class Cluster:
     def __exit__(self, *exception):
         self.kill()
         shutil.rmtree(self.folder)
+
+    @property
+    def pid(self):
+        return int((self.data / "postmaster.pid").read_text().split()[0])
 
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
@@ -69,17 +73,14 @@ class Cluster:
     def create(self):
         options = ["--username=postgres", "--auth=trust", "--encoding=UTF8", "--no-locale"]
         self.run("initdb", *options, "--no-sync", "--data-checksums", self.data)
+        # In the file, so that copies have them, and so does the recovery that pg_rewind runs.
+        with (self.data / "postgresql.conf").open("a") as file:
+            file.writelines(f"{name} = '{value}'\n" for name, value in self._settings.items())
         return self.start()
 
     def start(self):
-        settings = {
-            "port": self.port,
-            "listen_addresses": "127.0.0.1",
-            "dynamic_shared_memory_type": "mmap",
-            **self._settings,
-        }
-        options = " ".join(f"-c {name}={value}" for name, value in settings.items())
-        self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", f"{options} -k ''")
+        options = f"-p {self.port} -h 127.0.0.1 -k ''"
+        self.run("pg_ctl", "start", "-D", self.data, "-l", self.log, "-o", options)
         return self
 
     def follow(self, primary):
@@ -102,7 +103,7 @@ class Cluster:
         """As a power cut would: every process at once, with no chance to clean up."""
         pid_file = self.data / "postmaster.pid"
         with suppress(FileNotFoundError, psutil.NoSuchProcess):
-            postmaster = psutil.Process(int(pid_file.read_text().split()[0]))
+            postmaster = psutil.Process(self.pid)
             postmaster.suspend()
             processes = [postmaster, *postmaster.children()]
             for process in processes:

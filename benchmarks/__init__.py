@@ -1,0 +1,1 @@
+"""Benchmarks. docs/performance.md holds their current figures."""

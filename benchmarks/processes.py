@@ -1,0 +1,45 @@
+"""What a process costs."""
+
+import os
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+
+import psutil
+
+MIB = 2**20
+
+
+@dataclass
+class Command:
+    words: list
+    environment: dict
+    expected: str
+    stdin: str = ""
+
+    def measure(self):
+        """Run it once. Return its time in ms and its peak resident memory in MiB."""
+        with tempfile.TemporaryFile("w+") as stdin, tempfile.NamedTemporaryFile("r") as peak:
+            stdin.write(self.stdin)
+            stdin.seek(0)
+            # GNU time, since a child forked from here would inherit this process's peak.
+            timed = ["time", "--quiet", "--format=%M", "--output", peak.name]
+            started = time.perf_counter()
+            finished = subprocess.run(
+                [*timed, *map(os.fspath, self.words)],
+                env=self.environment,
+                stdin=stdin,
+                capture_output=True,
+                text=True,
+            )
+            milliseconds = 1000 * (time.perf_counter() - started)
+            assert self.expected in finished.stdout, finished
+            return milliseconds, int(peak.read()) / 1024
+
+
+def family_memory_mib(pid):
+    """The proportional set size of a process and its descendants: shared pages count once."""
+    parent = psutil.Process(pid)
+    family = [parent, *parent.children(recursive=True)]
+    return sum(process.memory_full_info().pss for process in family) / MIB
