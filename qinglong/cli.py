@@ -1,9 +1,12 @@
 """The entry points `ql3`, `ql3-prompt` and `manage.py`, and the bootstrap they share."""
 
+import gc
 import io
 import os
 import signal
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
@@ -88,11 +91,13 @@ def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) ->
             # Cron often runs with a locale that cannot print an answer which is already paid for.
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        _configure(name, arguments, usage_as_qinglong)
-        import django
+        with _loading():
+            _configure(name, arguments, usage_as_qinglong)
+            import django
 
-        django.setup(set_prefix=False)
-        load_command(name).run_from_argv(["ql3", f"ql3_{name}", *arguments])
+            django.setup(set_prefix=False)
+            command = load_command(name)
+        command.run_from_argv(["ql3", f"ql3_{name}", *arguments])
     except Refusal as refusal:
         sys.exit(print_refusal(refusal, as_json="--json" in arguments))
     except KeyboardInterrupt:
@@ -101,6 +106,19 @@ def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) ->
         # The reader has left, as `head` does. Python would complain again while flushing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(128 + signal.SIGPIPE)
+
+
+@contextmanager
+def _loading() -> Iterator[None]:
+    """What is loaded stays to the end, so the collector need not search it, now or at exit."""
+    # With click and rich installed, httpx would load its own command line too.
+    sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def _configure(name: str, arguments: list[str], usage_as_qinglong: bool) -> None:

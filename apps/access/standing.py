@@ -1,12 +1,12 @@
 """Everything a decision rests on, read in one statement and never cached."""
 
 import msgspec
-from django.db import connection
 
 from apps.access.callers import Caller
 from qinglong.core.database import StorageFault
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Refusal
+from qinglong.core.statements import run_statement
 
 # SQL, because every request asks this twice, and the ORM would need five queries for it.
 _STANDING = """
@@ -54,12 +54,10 @@ class Standing(msgspec.Struct, frozen=True):
 
 def read_standing(caller: Caller, project_id: str | None) -> Standing:
     credential_id = caller.token.credential_id if caller.token else None
-    with connection.cursor() as cursor:
-        cursor.execute(_STANDING, [credential_id, caller.identity_id, project_id])
-        row = cursor.fetchone()
-    if row is None:
+    rows = run_statement(_STANDING, credential_id, caller.identity_id, project_id)
+    if not rows:
         raise StorageFault("The database has not been set up.", hint="ql3 init")
-    standing = Standing(*row)
+    standing = Standing(*rows[0])
     check_same_installation(standing.installation_id)
     return standing
 

@@ -5,6 +5,7 @@ import msgspec
 from apps.audit.models import SecurityAudit
 from qinglong.core.clock import now_ms
 from qinglong.core.keyrings import Keyring, KeyringFile
+from qinglong.core.statements import insert
 
 # Stored MACs depend on this order. A new column needs a new version of the message.
 SIGNED_COLUMNS = (
@@ -34,7 +35,7 @@ def record(row: SecurityAudit) -> None:
     row.occurred_at_ms = now_ms()
     row.mac_key_id = keyring.active
     row.mac = mac_of(row, keyring)
-    row.save(force_insert=True)
+    insert(row)
 
 
 def mac_of(row: SecurityAudit, keyring: Keyring) -> str:

@@ -4,22 +4,24 @@ import hashlib
 from functools import lru_cache
 
 import msgspec
-from django.db import Error, connection
+from django.db import Error
 
 from apps.packages.content import Package
-from apps.packages.models import Head, Publication, State
+from apps.packages.models import Publication, State
 from qinglong.core.documents import Document
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.statements import run_statement
 
 # LIMIT 2 lets a duplicate be noticed, where LIMIT 1 would pick one of the two.
-_CATALOG_QUERY = """
-    SELECT publication.document, publication.digest
+_CURRENT = """
     FROM packages_head head
     JOIN packages_publication publication ON publication.id = head.publication_id
     WHERE head.project_id = %s AND head.package_name = %s
     LIMIT 2
 """
+_CATALOG_QUERY = f"SELECT publication.document, publication.digest {_CURRENT}"
+_HEAD_QUERY = f"SELECT publication.id, publication.digest {_CURRENT}"
 
 
 class Published(Document, tag_field="schema", tag="qinglong/package-publication@v1"):
@@ -42,9 +44,7 @@ class Current(msgspec.Struct, frozen=True):
 def read_current(project_id: str, package_name: str) -> Published | None:
     """The catalog query."""
     try:
-        with connection.cursor() as cursor:
-            cursor.execute(_CATALOG_QUERY, [project_id, package_name])
-            rows = cursor.fetchall()
+        rows = run_statement(_CATALOG_QUERY, project_id, package_name)
     except Error:
         raise _damaged(package_name) from None
     if len(rows) > 1:
@@ -56,8 +56,7 @@ def read_current(project_id: str, package_name: str) -> Published | None:
 
 
 def find_current(project_id: str, package_name: str) -> Current | None:
-    heads = Head.objects.filter(project_id=project_id, package_name=package_name)
-    rows = list(heads.values_list("publication_id", "publication__digest")[:2])
+    rows = run_statement(_HEAD_QUERY, project_id, package_name)
     if len(rows) > 1:
         raise _damaged(package_name)
     return Current(*rows[0]) if rows else None

@@ -9,19 +9,19 @@ from django.db import IntegrityError
 from apps.access.feature import require_ai_active
 from apps.access.guard import Action
 from apps.access.policy import Denial
-from apps.packages.publications import find_current
-from apps.prompts.budgets.limits import project_limits
+from apps.prompts.budgets.limits import quota_of
 from apps.prompts.budgets.reserving import charge, check_budgets, upper_bound
 from apps.prompts.models import Price, Run
 from apps.prompts.planning import Plan
 from apps.prompts.receipts import admission_receipt
 from apps.prompts.settlement import settle_failure
+from apps.prompts.statements import read_terms
 from apps.secrets.models import ProviderBinding, ProviderRoute
-from apps.secrets.provider_keys import usable_binding
-from apps.secrets.routes import find_route
+from apps.secrets.provider_keys import require_usable
 from qinglong.core.clock import now_ms
 from qinglong.core.database import Lock, UnconfirmedCommit, durable_transaction, lock_authority
 from qinglong.core.refusals import Spent
+from qinglong.core.statements import insert
 
 
 class Admitted(msgspec.Struct, frozen=True):
@@ -59,25 +59,24 @@ def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
         message = "Your access changed while the request was being planned."
         raise Denial("authorization_fence_conflict", message, hint="Send the request again.")
     require_ai_active(decision)
-    if find_current(target.project_id, target.package_name) != plan.publication:
+    run = _new_run(plan, attempt, decision.subject.id)
+    if (terms := read_terms(run)) is None:
         raise Overtaken
-    binding = usable_binding(
-        project_id=target.project_id, provider=provider.name, origin=provider.origin
+    binding = require_usable(
+        terms.binding, project_id=target.project_id, provider=provider.name, origin=provider.origin
     )
-    audit_row = action.record_allowed()
-    run = _new_run(plan, attempt, decision.subject.id, audit_row.event_id)
-    price = Price.objects.filter(provider=run.provider, model=run.model).first()
-    charge(run, upper_bound(plan.call), price)
+    run.audit_event_id = action.record_allowed().event_id
+    charge(run, upper_bound(plan.call), terms.price)
     try:
-        run.save(force_insert=True)
+        insert(run)
     except IntegrityError:
         raise Overtaken from None
-    check_budgets(run, plan.policy, project_limits(target.project_id, plan.policy))
-    admission_receipt(run).save(force_insert=True)
-    return Admitted(run, plan, binding, find_route(provider.name), price)
+    check_budgets(run, plan.policy, [*terms.budgets, *quota_of(target.project_id, plan.policy)])
+    insert(admission_receipt(run))
+    return Admitted(run, plan, binding, terms.route, terms.price)
 
 
-def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UUID) -> Run:
+def _new_run(plan: Plan, attempt: int, identity_id: int) -> Run:
     admitted_at_ms = now_ms()
     return Run(
         id=uuid.UUID(int=Run.first_id_at(admitted_at_ms).int + secrets.randbits(80)),
@@ -85,7 +84,6 @@ def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UU
         request_id=plan.request.request_id,
         attempt=attempt,
         identity_id=identity_id,
-        audit_event_id=audit_event_id,
         trace_id=plan.request.trace_id,
         publication_id=plan.publication.publication_id,
         package_name=plan.request.target.package_name,

@@ -18,7 +18,8 @@ from apps.prompts.replay import confirm_replay
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
 from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
-from apps.prompts.status import latest_attempt
+from apps.prompts.statements import glance
+from apps.prompts.status import is_overdue, latest_attempt
 from apps.secrets.provider_keys import open_key
 from apps.secrets.routes import open_route
 from qinglong.core.database import release_connection
@@ -91,7 +92,6 @@ def _begin(
             request = read_request()
             action.request_id, action.target = request.request_id, str(request.target)
             request.target.check()
-            record_lost_runs()
             return _claim_or_replay(action, request)
     except Refusal as refusal:
         # Of this request alone. With the database down, an earlier one cannot be vouched for.
@@ -101,7 +101,7 @@ def _begin(
 
 def _claim_or_replay(action: Action, request: Request) -> Admitted | Result:
     for _ in range(_MAX_LOOKS):
-        earlier = latest_attempt(request.target.project_id, request.request_id)
+        earlier = _look_back(request)
         if earlier and earlier.spent != Spent.NO:
             confirm_replay(action, request, earlier)
             kept = live_answer_of(earlier) if request.keep_ms else None
@@ -114,6 +114,15 @@ def _claim_or_replay(action: Action, request: Request) -> Admitted | Result:
             continue
     message = f"Other requests keep overtaking {request.request_id}."
     raise Refusal(Reason.IN_PROGRESS, message, hint="Send the same request again later.")
+
+
+def _look_back(request: Request) -> Run | None:
+    """Return the id's latest attempt. On the way, record the runs that have been lost."""
+    project_id, request_id = request.target.project_id, request.request_id
+    seen = glance(project_id, request_id)
+    if seen.earliest_deadline_ms is not None and is_overdue(seen.earliest_deadline_ms):
+        record_lost_runs()
+    return latest_attempt(project_id, request_id) if seen.id_was_used else None
 
 
 def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[Run | str, None, Reply]:

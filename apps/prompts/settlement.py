@@ -11,6 +11,7 @@ from apps.prompts.keeping import erase_expired, seal_answer
 from apps.prompts.models import GRACE_MS, KeptAnswer, Price, Receipt, Run, RunStatus
 from apps.prompts.receipts import finalization_receipt
 from apps.prompts.requests import Request
+from apps.prompts.statements import settle_if_running
 from apps.prompts.status import as_readers_see
 from qinglong.core.clock import now_ms
 from qinglong.core.database import (
@@ -22,24 +23,10 @@ from qinglong.core.database import (
     truncate_write_ahead_log,
 )
 from qinglong.core.refusals import Reason, Refusal, Spent
+from qinglong.core.statements import insert
 
 # Long enough to outlast a restart or a failover, and shorter than the grace period.
 PATIENCE_SECONDS = 15
-
-_OUTCOME_FIELDS = (
-    "status",
-    "spent",
-    "lost",
-    "finished_at_ms",
-    "finish_reason",
-    "echoed_model",
-    "input_tokens",
-    "output_tokens",
-    "charged_tokens",
-    "cost_micros",
-    "reason",
-    "message",
-)
 
 logger = logging.getLogger(__name__)
 
@@ -122,14 +109,13 @@ def _store_patiently(run: Run, patience_seconds: float, kept: KeptAnswer | None 
 
 def _store(run: Run, kept: KeptAnswer | None = None) -> bool:
     """Return whether the stored outcome is this one."""
-    outcome = {field: getattr(run, field) for field in _OUTCOME_FIELDS}
     receipt = finalization_receipt(run)
     with durable_transaction():
-        if not Run.objects.filter(id=run.id, status=RunStatus.RUNNING).update(**outcome):
+        if not settle_if_running(run):
             # Settled already: perhaps by a try of ours whose commit went unconfirmed.
             await_standby()
             return Receipt.objects.filter(run_id=run.id, digest=receipt.digest).exists()
-        receipt.save(force_insert=True)
+        insert(receipt)
         if kept:
             kept.save(force_insert=True)
         add_settled(run)

@@ -40,12 +40,16 @@ def latest_attempt(project_id: str, request_id: str) -> Run | None:
 
 def as_readers_see(run: Run) -> Run:
     """Show a run whose process has vanished as lost, whether or not that is recorded yet."""
-    if run.status == RunStatus.RUNNING and run.deadline_at_ms + GRACE_MS <= now_ms():
+    if run.status == RunStatus.RUNNING and is_overdue(run.deadline_at_ms):
         run.status, run.lost = RunStatus.FAILED, True
         run.finished_at_ms = run.deadline_at_ms + GRACE_MS
         run.reason = Reason.OUTCOME_UNKNOWN
         run.message = "The process that made the call never reported back. The model may have run."
     return run
+
+
+def is_overdue(deadline_at_ms: int) -> bool:
+    return deadline_at_ms + GRACE_MS <= now_ms()
 
 
 def execution_not_found(target: Target, request_id: str) -> Refusal:

@@ -41,6 +41,12 @@ def erase_keys(*, provider: str, project_id: str | None) -> int:
 
 def usable_binding(*, project_id: str, provider: str, origin: str) -> ProviderBinding:
     binding = ProviderBinding.objects.filter(project_id=project_id, provider=provider).first()
+    return require_usable(binding, project_id=project_id, provider=provider, origin=origin)
+
+
+def require_usable(
+    binding: ProviderBinding | None, *, project_id: str, provider: str, origin: str
+) -> ProviderBinding:
     if binding is None or binding.revoked:
         raise _needs_key(provider, f"has no key in project {project_id}")
     if binding.origin != origin:

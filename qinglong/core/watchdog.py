@@ -2,12 +2,22 @@
 
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
+
+from django.conf import settings
+
+
+def watchdog(seconds: float, interrupt: Callable[[], None]) -> AbstractContextManager[None]:
+    """Call `interrupt` from elsewhere if the block is still running after `seconds`.
+
+    An interrupt under way is waited for, or it could reach a connection that has gone to another
+    request.
+    """
+    return (_by_greenlet if settings.QL3_SERVING else _by_thread)(seconds, interrupt)
 
 
 @contextmanager
-def watchdog(seconds: float, interrupt: Callable[[], None]) -> Iterator[None]:
-    """Call `interrupt` from another thread if the block is still running after `seconds`."""
+def _by_thread(seconds: float, interrupt: Callable[[], None]) -> Iterator[None]:
     timer = threading.Timer(seconds, interrupt)
     timer.daemon = True
     timer.start()
@@ -15,5 +25,20 @@ def watchdog(seconds: float, interrupt: Callable[[], None]) -> Iterator[None]:
         yield
     finally:
         timer.cancel()
-        # An interrupt under way must not reach a connection that has gone to another request.
         timer.join()
+
+
+@contextmanager
+def _by_greenlet(seconds: float, interrupt: Callable[[], None]) -> Iterator[None]:
+    """Only a timer, until it fires. A patched thread would be started and joined every time."""
+    import gevent
+
+    fired = []
+    with gevent.get_hub().loop.timer(seconds) as timer:
+        timer.start(lambda: fired.append(gevent.spawn(interrupt)), update=True)
+        try:
+            yield
+        finally:
+            timer.stop()
+            for greenlet in fired:
+                greenlet.join()

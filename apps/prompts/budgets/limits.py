@@ -1,6 +1,7 @@
 """The ceilings that apply in a project, and the stretch of time that each covers."""
 
 import calendar
+from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
@@ -21,21 +22,22 @@ class Use(NamedTuple):
 
 
 def project_limits(project_id: str, policy: Policy | None) -> list[Budget]:
-    """The project's budgets, and a manifest's quota as one more, which is not stored."""
-    limits = list(Budget.objects.filter(project_id=project_id).order_by("id"))
+    stored = Budget.objects.filter(project_id=project_id).order_by("id")
+    return [*stored, *quota_of(project_id, policy)]
+
+
+def quota_of(project_id: str, policy: Policy | None) -> Iterator[Budget]:
+    """A manifest's quota, if it has one, as a budget that is not stored."""
     if quota := policy and policy.project_quota:
         [window] = (name for name, ms in _FIXED_LENGTHS_MS.items() if ms == quota.window_ms)
-        limits.append(
-            Budget(
-                project_id=project_id,
-                window=window,
-                per_caller=False,
-                max_calls=quota.max_invocations,
-                max_tokens=quota.max_tokens,
-                max_cost_micros=quota.max_cost_micros,
-            )
+        yield Budget(
+            project_id=project_id,
+            window=window,
+            per_caller=False,
+            max_calls=quota.max_invocations,
+            max_tokens=quota.max_tokens,
+            max_cost_micros=quota.max_cost_micros,
         )
-    return limits
 
 
 def window_around(window: str, at_ms: int) -> tuple[int, int]:

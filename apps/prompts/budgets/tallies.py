@@ -7,10 +7,11 @@ needs it. A missing one is added up from the runs, once.
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from django.db.models import Count, F, QuerySet, Sum, Value
+from django.db.models import Count, QuerySet, Sum
 
 from apps.prompts.budgets.limits import Use
 from apps.prompts.models import Run, RunStatus, Tally
+from apps.prompts.statements import add_to_tallies, read_use
 from qinglong.core.clock import HOUR_MS
 from qinglong.core.refusals import Spent
 
@@ -47,16 +48,8 @@ def current_use(run: Run, scopes: set[Scope]) -> dict[Scope, Use]:
 
 def add_settled(run: Run) -> None:
     """Call in the settling transaction, after the run's own row has been updated."""
-    if run.spent == Spent.NO:
-        return
-    # Locked in one order, so that two settlings cannot deadlock.
-    covering = _tallies_covering(run).order_by("id").select_for_update()
-    if ids := list(covering.values_list("id", flat=True)):
-        Tally.objects.filter(id__in=ids).update(
-            calls=F("calls") + 1,
-            tokens=F("tokens") + run.charged_tokens,
-            cost_micros=F("cost_micros") + (run.cost_micros or 0),
-        )
+    if run.spent != Spent.NO:
+        add_to_tallies(run)
 
 
 def charged_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
@@ -71,30 +64,10 @@ def use_from(totals: Mapping[str, Any]) -> Use:
     return Use(*(int(totals[name]) for name in TOTALS))
 
 
-def _tallies_covering(run: Run) -> QuerySet[Tally]:
-    return Tally.objects.filter(
-        project_id=run.project_id,
-        caller_id__in=[Tally.WHOLE_PROJECT, run.identity_id],
-        starts_at_ms__lte=run.admitted_at_ms,
-        ends_at_ms__gt=run.admitted_at_ms,
-    )
-
-
-def _open_runs(project_id: str) -> QuerySet[Run]:
-    return Run.objects.filter(project_id=project_id, status=RunStatus.RUNNING)
-
-
 def _read(run: Run) -> tuple[dict[Scope, Use], list[tuple[int, int, Use]]]:
-    """One statement, so that a run which settles meanwhile is counted exactly once."""
-    tallies = _tallies_covering(run).values_list(
-        "caller_id", "starts_at_ms", "ends_at_ms", "calls", "tokens", "cost_micros"
-    )
-    reservations = _open_runs(run.project_id).values_list(
-        "identity_id", "admitted_at_ms", Value(0), Value(1), "charged_tokens", "cost_micros"
-    )
     settled, open_runs = {}, []
-    for caller_id, at_ms, ends_at_ms, calls, tokens, cost in tallies.union(reservations, all=True):
-        use = Use(calls, tokens, cost or 0)
+    for caller_id, at_ms, ends_at_ms, *totals in read_use(run):
+        use = Use(*map(int, totals))
         if ends_at_ms:
             settled[Scope(caller_id, at_ms, ends_at_ms)] = use
         else:
@@ -104,7 +77,8 @@ def _read(run: Run) -> tuple[dict[Scope, Use], list[tuple[int, int, Use]]]:
 
 def _add_up(run: Run, scopes: set[Scope]) -> None:
     # With the open runs locked, each settling either ended before the sum or will find the tally.
-    list(_open_runs(run.project_id).order_by("id").select_for_update().values_list("id"))
+    open_runs = Run.objects.filter(project_id=run.project_id, status=RunStatus.RUNNING)
+    list(open_runs.order_by("id").select_for_update().values_list("id"))
     tallies = Tally.objects.filter(project_id=run.project_id)
     tallies.filter(ends_at_ms__lt=run.admitted_at_ms - HOUR_MS).delete()
     for scope in scopes:

@@ -53,9 +53,11 @@ class Pooled:
     sessions: Pool
     connection: Any
 
+    def open_session(self, parameters: dict[str, Any]) -> Any:
+        return super().get_new_connection(parameters)  # type: ignore[misc]
+
     def get_new_connection(self, parameters: dict[str, Any]) -> Any:
-        connect = super().get_new_connection  # type: ignore[misc]
-        return self.sessions.take(lambda: connect(parameters))
+        return self.sessions.take(lambda: self.open_session(parameters))
 
     def _close(self) -> None:
         session, self.connection = self.connection, None

@@ -18,8 +18,8 @@ class DatabaseWrapper(Pooled, base.DatabaseWrapper):
         super().__init__(*arguments)
         self.execute_wrappers.append(_waiting_cooperatively)
 
-    def get_new_connection(self, parameters: dict[str, Any]) -> Any:
-        session = super().get_new_connection(parameters)
+    def open_session(self, parameters: dict[str, Any]) -> Any:
+        session = super().open_session(parameters)
         # SQLite's own wait happens in C, where no other greenlet can run.
         session.execute("PRAGMA busy_timeout = 0")
         return session

@@ -1,0 +1,132 @@
+"""The SQL of an execution, for both databases. It fetches and stores; the rules lie elsewhere."""
+
+from typing import NamedTuple
+
+from django.db import connection
+
+from apps.prompts.models import Budget, Price, Run, Tally
+from apps.secrets.models import ProviderBinding, ProviderRoute
+from qinglong.core.clock import MINUTE_MS
+from qinglong.core.statements import Row, run_statement
+
+_GLANCE = """
+    SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
+           (SELECT min(deadline_at_ms) FROM prompts_run WHERE status = 'running')
+"""
+
+_TERMS = """
+    SELECT binding.origin, binding.key_id, binding.ciphertext, route.key_id, route.ciphertext,
+           price.input_micros, price.output_micros,
+           budget."window", budget.per_caller,
+           budget.max_calls, budget.max_tokens, budget.max_cost_micros
+    FROM packages_head head
+    LEFT JOIN secrets_providerbinding binding
+           ON binding.project_id = head.project_id AND binding.provider = %s
+    LEFT JOIN secrets_providerroute route ON route.provider = binding.provider
+    LEFT JOIN prompts_price price ON price.provider = binding.provider AND price.model = %s
+    LEFT JOIN prompts_budget budget ON budget.project_id = head.project_id
+    WHERE head.project_id = %s AND head.package_name = %s AND head.publication_id = %s
+    ORDER BY budget.id
+"""
+
+_OUTCOME_COLUMNS = (
+    "status",
+    "spent",
+    "lost",
+    "finished_at_ms",
+    "finish_reason",
+    "echoed_model",
+    "input_tokens",
+    "output_tokens",
+    "charged_tokens",
+    "cost_micros",
+    "reason",
+    "message",
+)
+# Not `status = 'running'`, which could have the planner search every open run, and not the key.
+_SETTLE = f"""
+    UPDATE prompts_run SET {", ".join(f"{column} = %s" for column in _OUTCOME_COLUMNS)}
+    WHERE id = %s AND finished_at_ms IS NULL
+    RETURNING 1
+"""
+
+_TALLIES_OF_RUN = f"""
+    FROM prompts_tally
+    WHERE project_id = %s AND caller_id IN ({Tally.WHOLE_PROJECT}, %s)
+      AND starts_at_ms <= %s AND ends_at_ms > %s
+"""
+
+# One statement, so that a run which settles meanwhile is counted exactly once. Every window
+# begins on a minute, so the open runs of one minute can be summed.
+_USE = f"""
+    SELECT caller_id, starts_at_ms, ends_at_ms, calls, tokens, cost_micros {_TALLIES_OF_RUN}
+    UNION ALL
+    SELECT identity_id, min(admitted_at_ms), NULL,
+           count(*), sum(charged_tokens), coalesce(sum(cost_micros), 0)
+    FROM prompts_run WHERE status = 'running' AND project_id = %s
+    GROUP BY identity_id, admitted_at_ms / {MINUTE_MS}
+"""
+
+# Locked in one order, so that two settlings cannot deadlock.
+_ADD_TO_TALLIES = f"""
+    UPDATE prompts_tally
+    SET calls = calls + 1, tokens = tokens + %s, cost_micros = cost_micros + %s
+    WHERE id IN (SELECT id {_TALLIES_OF_RUN} ORDER BY id {{locked}})
+"""
+
+
+class Glance(NamedTuple):
+    id_was_used: bool
+    # Of any project's open runs.
+    earliest_deadline_ms: int | None
+
+
+class Terms(NamedTuple):
+    """What a call is made under. The rows hold only the columns that an execution uses."""
+
+    binding: ProviderBinding | None
+    route: ProviderRoute | None
+    price: Price | None
+    budgets: list[Budget]
+
+
+def glance(project_id: str, request_id: str) -> Glance:
+    [row] = run_statement(_GLANCE, project_id, request_id)
+    return Glance(*row)
+
+
+def read_terms(run: Run) -> Terms | None:
+    """None if the package's head no longer points to the run's publication."""
+    place = (run.project_id, run.package_name, run.publication_id)
+    rows = run_statement(_TERMS, run.provider, run.model, *place)
+    if not rows:
+        return None
+    origin, key_id, key, route_key_id, route, input_micros, output_micros, *_ = rows[0]
+    owner = {"project_id": run.project_id, "provider": run.provider}
+    return Terms(
+        origin and ProviderBinding(**owner, origin=origin, key_id=key_id, ciphertext=key),
+        route and ProviderRoute(provider=run.provider, key_id=route_key_id, ciphertext=route),
+        None
+        if input_micros is None
+        else Price(input_micros=input_micros, output_micros=output_micros),
+        [Budget(None, run.project_id, *row[7:]) for row in rows if row[7]],
+    )
+
+
+def settle_if_running(run: Run) -> bool:
+    outcome = [getattr(run, column) for column in _OUTCOME_COLUMNS]
+    return bool(run_statement(_SETTLE, *outcome, run.id))
+
+
+def read_use(run: Run) -> list[Row]:
+    """The run's tallies, and with no end the project's open runs, as the columns of Tally."""
+    return run_statement(_USE, *_finding_tallies(run), run.project_id)
+
+
+def add_to_tallies(run: Run) -> None:
+    sql = _ADD_TO_TALLIES.format(locked="FOR UPDATE" if connection.vendor == "postgresql" else "")
+    run_statement(sql, run.charged_tokens, run.cost_micros or 0, *_finding_tallies(run))
+
+
+def _finding_tallies(run: Run) -> tuple[object, ...]:
+    return run.project_id, run.identity_id, run.admitted_at_ms, run.admitted_at_ms

@@ -1,0 +1,42 @@
+"""Running the few statements that every request pays for.
+
+The ORM takes some ten times longer to write a query than the database takes to run it. So these
+are written once, in SQL that both databases accept, and a server prepares them.
+"""
+
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+from uuid import UUID
+
+from django.db import DEFAULT_DB_ALIAS, connections, models
+
+Row = tuple[Any, ...]
+
+
+def run_statement(sql: str, *values: object) -> list[Row]:
+    """Return its rows, if it has any."""
+    database = connections[DEFAULT_DB_ALIAS]
+    # As Django stores one on SQLite. PostgreSQL reads that form too.
+    stored = [value.hex if type(value) is UUID else value for value in values]
+    if run_prepared := getattr(database, "run_prepared", None):
+        rows: list[Row] = run_prepared(sql, stored)
+        return rows
+    with database.cursor() as cursor:
+        cursor.execute(sql, stored)
+        return cursor.fetchall() if cursor.description else []
+
+
+def insert(row: models.Model) -> None:
+    """Store a row of numbers, texts and UUIDs. An id that the database makes is not read back."""
+    sql, names = _insert_statement(type(row))
+    run_statement(sql, *[getattr(row, name) for name in names])
+
+
+@cache
+def _insert_statement(model: type[models.Model]) -> tuple[str, Sequence[str]]:
+    meta = model._meta
+    fields = [field for field in meta.concrete_fields if field is not meta.auto_field]
+    columns = ", ".join(f'"{field.column}"' for field in fields)
+    sql = f"INSERT INTO {meta.db_table} ({columns}) VALUES ({', '.join(['%s'] * len(fields))})"
+    return sql, [field.attname for field in fields]
