@@ -68,7 +68,7 @@ def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     run.audit_event_id = action.record_allowed().event_id
     charge(run, upper_bound(plan.call), terms.price)
     try:
-        insert(run)
+        insert(run, wait=True)
     except IntegrityError:
         raise Overtaken from None
     check_budgets(run, plan.policy, [*terms.budgets, *quota_of(target.project_id, plan.policy)])

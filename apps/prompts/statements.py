@@ -7,7 +7,7 @@ from django.db import connection
 from apps.prompts.models import Budget, Price, Run, Tally
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from qinglong.core.clock import MINUTE_MS
-from qinglong.core.statements import Row, run_statement
+from qinglong.core.statements import Row, queue_statement, run_statement
 
 _GLANCE = """
     SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
@@ -125,7 +125,7 @@ def read_use(run: Run) -> list[Row]:
 
 def add_to_tallies(run: Run) -> None:
     sql = _ADD_TO_TALLIES.format(locked="FOR UPDATE" if connection.vendor == "postgresql" else "")
-    run_statement(sql, run.charged_tokens, run.cost_micros or 0, *_finding_tallies(run))
+    queue_statement(sql, run.charged_tokens, run.cost_micros or 0, *_finding_tallies(run))
 
 
 def _finding_tallies(run: Run) -> tuple[object, ...]:

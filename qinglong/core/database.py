@@ -13,7 +13,7 @@ from django.db import Error, connection, transaction
 
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
-from qinglong.core.statements import run_statement
+from qinglong.core.statements import queue_statement
 from qinglong.core.watchdog import watchdog
 
 COMMIT_TIMEOUT_SECONDS = 5
@@ -110,7 +110,7 @@ def _take_locks(*locks: tuple[int, str, Lock]) -> None:
     if connection.vendor != "postgresql":
         return  # BEGIN IMMEDIATE has already made this the only writer.
     calls = ", ".join(f"{lock.value}({kind}, %s::integer)" for kind, _, lock in locks)
-    run_statement(f"SELECT {calls}", *(zlib.crc32(name.encode()) >> 1 for _, name, _ in locks))
+    queue_statement(f"SELECT {calls}", *(zlib.crc32(name.encode()) >> 1 for _, name, _ in locks))
 
 
 @contextmanager

@@ -1,7 +1,7 @@
 """Running the few statements that every request pays for.
 
 The ORM takes some ten times longer to write a query than the database takes to run it. So these
-are written once, in SQL that both databases accept, and a server prepares them.
+are written once, in SQL that both databases accept, and a server prepares and batches them.
 """
 
 from collections.abc import Sequence
@@ -16,21 +16,30 @@ Row = tuple[Any, ...]
 
 def run_statement(sql: str, *values: object) -> list[Row]:
     """Return its rows, if it has any."""
+    return _run(sql, values, wait=True)
+
+
+def queue_statement(sql: str, *values: object) -> None:
+    """Run it before the transaction's next statement, or its commit, which fails if this does."""
+    _run(sql, values, wait=False)
+
+
+def insert(row: models.Model, *, wait: bool = False) -> None:
+    """Queue a row of numbers, texts and UUIDs. To catch an IntegrityError, wait for it."""
+    sql, names = _insert_statement(type(row))
+    _run(sql, [getattr(row, name) for name in names], wait=wait)
+
+
+def _run(sql: str, values: Sequence[object], *, wait: bool) -> list[Row]:
     database = connections[DEFAULT_DB_ALIAS]
     # As Django stores one on SQLite. PostgreSQL reads that form too.
     stored = [value.hex if type(value) is UUID else value for value in values]
-    if run_prepared := getattr(database, "run_prepared", None):
-        rows: list[Row] = run_prepared(sql, stored)
+    if run_pipelined := getattr(database, "run_pipelined", None):
+        rows: list[Row] = run_pipelined(sql, stored, wait=wait)
         return rows
     with database.cursor() as cursor:
         cursor.execute(sql, stored)
         return cursor.fetchall() if cursor.description else []
-
-
-def insert(row: models.Model) -> None:
-    """Store a row of numbers, texts and UUIDs. An id that the database makes is not read back."""
-    sql, names = _insert_statement(type(row))
-    run_statement(sql, *[getattr(row, name) for name in names])
 
 
 @cache

@@ -1,5 +1,6 @@
 """Running the site under gunicorn, with gevent workers."""
 
+import gc
 import logging
 import logging.config
 import os
@@ -52,6 +53,8 @@ class Server(BaseApplication):  # type: ignore[misc]
         # A connection must not cross the fork.
         connection.close()
         connection.sessions.close_idle()  # type: ignore[attr-defined]
+        # A collection writes to every object, and would give each worker its own copy.
+        gc.freeze()
         return application
 
 

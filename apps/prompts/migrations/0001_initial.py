@@ -1,7 +1,17 @@
 import django.db.models.deletion
 from django.db import migrations, models
+from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
 import qinglong.core.refusals
+
+
+def vacuum_runs_often(apps: object, schema_editor: BaseDatabaseSchemaEditor) -> None:
+    """Each settled run leaves a dead entry in `open_runs`, which every execution reads."""
+    if schema_editor.connection.vendor == "postgresql":
+        schema_editor.execute(
+            "ALTER TABLE prompts_run SET "
+            "(autovacuum_vacuum_threshold = 5000, autovacuum_vacuum_scale_factor = 0.01)"
+        )
 
 
 class Migration(migrations.Migration):
@@ -278,4 +288,5 @@ class Migration(migrations.Migration):
                 fields=("project", "caller_id", "starts_at_ms", "ends_at_ms"), name="one_tally"
             ),
         ),
+        migrations.RunPython(vacuum_runs_often, migrations.RunPython.noop),
     ]

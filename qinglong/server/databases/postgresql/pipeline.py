@@ -1,0 +1,100 @@
+"""One connection's prepared statements, sent in as few round trips as their results allow.
+
+A statement whose result nobody needs waits for the next one, and they go in one packet. The
+server still runs them one by one, each with its own snapshot. This uses libpq's pipeline mode
+directly, since psycopg's sends a packet for each.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import psycopg
+from gevent.socket import wait_read, wait_write
+from psycopg.adapt import Transformer
+from psycopg.errors import error_from_result
+from psycopg.pq import ExecStatus, TransactionStatus
+
+from qinglong.core.statements import Row
+
+# A prepared statement keeps its plan, and one made for a small table would still scan it once it
+# has grown. So plans are made afresh after this many round trips.
+_TRIPS_PER_PLAN = 1000
+
+
+class Pipeline:
+    def __init__(self, session: psycopg.Connection[Any]) -> None:
+        self.waiting: list[tuple[str, Sequence[object]]] = []
+        self._session = session
+        self._libpq = session.pgconn
+        self._loader = Transformer(session)
+        self._names: dict[str, bytes] = {}
+        self._trips = 0
+
+    def add(self, sql: str, values: Sequence[object] = ()) -> None:
+        begun = self.waiting or self._libpq.transaction_status != TransactionStatus.IDLE
+        if not (begun or self._session.autocommit):
+            self.waiting.append(("BEGIN", ()))
+        self.waiting.append((sql, values))
+
+    def send(self) -> list[Row]:
+        """Run all that is waiting, and return the last statement's rows."""
+        statements, self.waiting = self.waiting, []
+        self._trips += 1
+        if self._trips % _TRIPS_PER_PLAN == 0:
+            statements.insert(0, ("DISCARD PLANS", ()))
+        calls = [
+            (self._prepare(sql), [_text(each) for each in values]) for sql, values in statements
+        ]
+        self._libpq.enter_pipeline_mode()
+        for name, values in calls:
+            self._libpq.send_query_prepared(name, values)
+        *earlier, last = self._finish()
+        for result in earlier:
+            if result.status == ExecStatus.FATAL_ERROR:
+                # Never an IntegrityError, which the caller would take for its own statement's.
+                raise psycopg.DatabaseError(info=result)
+        if last.status == ExecStatus.FATAL_ERROR:
+            raise error_from_result(last)
+        if not last.ntuples:
+            return []
+        self._loader.set_pgresult(last)
+        return self._loader.load_rows(0, last.ntuples, tuple)
+
+    def _prepare(self, sql: str) -> bytes:
+        if (name := self._names.get(sql)) is None:
+            name = b"ql3_%d" % len(self._names)
+            numbered = sql % tuple(f"${n + 1}" for n in range(sql.count("%s")))
+            self._libpq.enter_pipeline_mode()
+            self._libpq.send_prepare(name, numbered.encode())
+            result, *_ = self._finish()
+            if result.status == ExecStatus.FATAL_ERROR:
+                raise error_from_result(result)
+            self._names[sql] = name
+        return name
+
+    def _finish(self) -> list[Any]:
+        libpq, results = self._libpq, []
+        libpq.pipeline_sync()
+        while libpq.flush():
+            wait_write(libpq.socket)
+        while True:
+            while libpq.is_busy():
+                wait_read(libpq.socket)
+                libpq.consume_input()
+            if (result := libpq.get_result()) is None:
+                if self._session.closed:
+                    raise psycopg.OperationalError("The connection was lost.")
+            elif result.status == ExecStatus.PIPELINE_SYNC:
+                libpq.exit_pipeline_mode()
+                return results
+            else:
+                results.append(result)
+
+
+def _text(value: object) -> bytes | None:
+    if value is None:
+        return None
+    text = str(value).encode()
+    if b"\0" in text:
+        raise psycopg.DataError("libpq would cut a value short at its NUL.")
+    return text

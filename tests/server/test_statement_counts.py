@@ -1,0 +1,48 @@
+"""What each request costs the database, as (statements, round trips), counted on the wire."""
+
+import pytest
+
+from tests.support.server import PROMPTS, Server
+from tests.support.wiretap import Wiretap
+
+pytestmark = pytest.mark.postgresql
+
+
+@pytest.fixture
+def cost(site, service, postgres):
+    with (
+        Wiretap(postgres.port) as tap,
+        Server(site, "--ai", QL3_DATABASE_URL=tap.in_place_of(site.database_url)) as server,
+        server.client(service.token) as api,
+    ):
+
+        def count(request):
+            """Of its second time: the first prepares the statements."""
+            request(api, "first").raise_for_status()
+            return tap.count(lambda: request(api, "second").raise_for_status())
+
+        yield count
+
+
+def test_an_execution(cost):
+    assert cost(lambda api, request_id: api.execute(request_id)) == (16, 9)
+
+
+def test_an_execution_under_budgets(site, cost):
+    site.ok("budget", "set", "--window", "month", "--calls", "100")
+    site.ok("budget", "set", "--window", "month", "--tokens", "100000", "--per-caller")
+
+    assert cost(lambda api, request_id: api.execute(request_id)) == (18, 10)
+
+
+def test_a_replay(cost):
+    def replay(api, _):
+        return api.execute("same")
+
+    cost(replay)
+
+    assert cost(replay) == (8, 5)
+
+
+def test_a_catalog_read(cost):
+    assert cost(lambda api, _: api.get(PROMPTS)) == (5, 3)
