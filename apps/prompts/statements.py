@@ -7,18 +7,16 @@ from django.db import connection
 from apps.prompts.models import Budget, Price, Run, Tally
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from qinglong.core.clock import MINUTE_MS
-from qinglong.core.statements import Row, queue_statement, run_statement
+from qinglong.core.statements import Columns, Row, queue_statement, run_statement
 
 _GLANCE = """
     SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
            (SELECT min(deadline_at_ms) FROM prompts_run WHERE status = 'running')
 """
 
-_TERMS = """
-    SELECT binding.origin, binding.key_id, binding.ciphertext, route.key_id, route.ciphertext,
-           price.input_micros, price.output_micros,
-           budget."window", budget.per_caller,
-           budget.max_calls, budget.max_tokens, budget.max_cost_micros
+_JOINED = Columns(binding=ProviderBinding, route=ProviderRoute, price=Price, budget=Budget)
+_TERMS = f"""
+    SELECT {_JOINED}
     FROM packages_head head
     LEFT JOIN secrets_providerbinding binding
            ON binding.project_id = head.project_id AND binding.provider = %s
@@ -82,7 +80,7 @@ class Glance(NamedTuple):
 
 
 class Terms(NamedTuple):
-    """What a call is made under. The rows hold only the columns that an execution uses."""
+    """What a call is made under."""
 
     binding: ProviderBinding | None
     route: ProviderRoute | None
@@ -101,15 +99,12 @@ def read_terms(run: Run) -> Terms | None:
     rows = run_statement(_TERMS, run.provider, run.model, *place)
     if not rows:
         return None
-    origin, key_id, key, route_key_id, route, input_micros, output_micros, *_ = rows[0]
-    owner = {"project_id": run.project_id, "provider": run.provider}
+    first = rows[0]
     return Terms(
-        origin and ProviderBinding(**owner, origin=origin, key_id=key_id, ciphertext=key),
-        route and ProviderRoute(provider=run.provider, key_id=route_key_id, ciphertext=route),
-        None
-        if input_micros is None
-        else Price(input_micros=input_micros, output_micros=output_micros),
-        [Budget(None, run.project_id, *row[7:]) for row in rows if row[7]],
+        _JOINED.read(ProviderBinding, first),
+        _JOINED.read(ProviderRoute, first),
+        _JOINED.read(Price, first),
+        [budget for row in rows if (budget := _JOINED.read(Budget, row))],
     )
 
 

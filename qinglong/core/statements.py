@@ -6,12 +6,34 @@ are written once, in SQL that both databases accept, and a server prepares and b
 
 from collections.abc import Sequence
 from functools import cache
-from typing import Any
+from typing import Any, TypeVar
 from uuid import UUID
 
 from django.db import DEFAULT_DB_ALIAS, connections, models
 
 Row = tuple[Any, ...]
+
+M = TypeVar("M", bound=models.Model)
+
+
+class Columns:
+    """A SELECT list of whole rows, given by alias, and the way back from it to models."""
+
+    def __init__(self, **joined: type[models.Model]) -> None:
+        self._names: list[str] = []
+        self._places: dict[type[models.Model], slice] = {}
+        for alias, model in joined.items():
+            start = len(self._names)
+            self._names += [f'{alias}."{field.column}"' for field in model._meta.concrete_fields]
+            self._places[model] = slice(start, len(self._names))
+
+    def __str__(self) -> str:
+        return ", ".join(self._names)
+
+    def read(self, model: type[M], row: Row) -> M | None:
+        """None where an outer join found nothing."""
+        values = row[self._places[model]]
+        return None if values[0] is None else model(*values)
 
 
 def run_statement(sql: str, *values: object) -> list[Row]:
@@ -30,7 +52,7 @@ def insert(row: models.Model, *, wait: bool = False) -> None:
     _run(sql, [getattr(row, name) for name in names], wait=wait)
 
 
-def _run(sql: str, values: Sequence[object], *, wait: bool) -> list[Row]:
+def _run(sql: str, values: Sequence[Any], *, wait: bool) -> list[Row]:
     database = connections[DEFAULT_DB_ALIAS]
     # As Django stores one on SQLite. PostgreSQL reads that form too.
     stored = [value.hex if type(value) is UUID else value for value in values]

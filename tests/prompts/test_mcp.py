@@ -33,7 +33,7 @@ def test_each_active_prompt_is_a_tool_that_runs_through_the_guard(site, host, pr
             answered = await client.call_tool("notes__digest", value)
             provider.sends({"error": {"message": f"{KEY} {value}"}}, 401)
             failures = [await client.call_tool("notes__digest", each) for each in (value, {})]
-            site.ok("access", "revoke", "assistant")
+            assert site.spawn("access", "revoke", "assistant").finish().status == 0
             failures.append(await client.call_tool("notes__digest", value))
             with pytest.raises(MCPError, match="forbidden"):
                 await client.list_tools()

@@ -73,7 +73,8 @@ class Pipeline:
         return name
 
     def _finish(self) -> list[Any]:
-        libpq, results = self._libpq, []
+        libpq = self._libpq
+        results: list[Any] = []
         libpq.pipeline_sync()
         while libpq.flush():
             wait_write(libpq.socket)
