@@ -1,4 +1,4 @@
-"""The audit row, and the checkpoints that seal it."""
+"""The audit row, the checkpoints that seal it, and the index that readers build over it."""
 
 import uuid
 from typing import Any
@@ -50,6 +50,7 @@ class SecurityAudit(AppendOnly):
         subject = {"type": self.subject_type, "id": self.subject_id}
         fence = {"projectVersion": self.project_version, "bindingVersion": self.binding_version}
         return {
+            "rowId": self.id,
             "eventId": str(self.event_id),
             "requestId": self.request_id,
             "operationId": self.operation_id,
@@ -95,3 +96,51 @@ class SealedRow(AppendOnly):
     row_id = models.BigIntegerField(primary_key=True)
     checkpoint_number = models.BigIntegerField(db_index=True)
     mac_prefix = models.CharField(max_length=MAC_LENGTH)
+
+
+class Stretch(models.Model):
+    """What one project did on one day, among a run of ids that has been indexed."""
+
+    # The run of ids, which is the same for every project and day in it.
+    after_id = models.BigIntegerField()
+    through_id = models.BigIntegerField()
+    # Empty for the rows that have no project.
+    project_id = models.CharField(max_length=128)
+    day = models.IntegerField(help_text="Days since the epoch, in UTC.")
+    first_at_ms = models.BigIntegerField()
+    last_at_ms = models.BigIntegerField()
+    refusals = models.IntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["after_id", "project_id", "day"], name="indexed_once")
+        ]
+        indexes = [models.Index(fields=["project_id", "day"], name="stretch_by_day")]
+
+
+class RowGroup(models.Model):
+    """The rows of one run of ids that agree in every column that a reviewer can filter by."""
+
+    after_id = models.BigIntegerField()
+    project_id = models.CharField(max_length=128)
+    operation_id = models.CharField(max_length=64)
+    outcome = models.CharField(max_length=32)
+    # "allowed" or "refused", so that one index lists every kind of refusal in order.
+    verdict = models.CharField(max_length=8)
+    subject_id = models.CharField(max_length=255, null=True)
+    target = models.CharField(max_length=255, null=True)
+    credential_id = models.CharField(max_length=64, null=True)
+    row_ids = models.TextField(help_text="Separated by spaces.")
+
+    class Meta:
+        indexes = [
+            models.Index(fields=["project_id", column, "after_id"], name=f"group_by_{column}")
+            for column in (
+                "operation_id",
+                "outcome",
+                "verdict",
+                "subject_id",
+                "target",
+                "credential_id",
+            )
+        ]

@@ -1,14 +1,137 @@
-"""Reading the audit trail."""
+"""Reading the audit trail, of one project or of all that the caller may review."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+import msgspec
+from django.db.models import Q
+
+from apps.access.bindings import latest_bindings
 from apps.access.callers import Caller
 from apps.access.guard import Action
+from apps.access.policy import Denial
 from apps.access.roles import Permission
+from apps.audit.exporting import WRITERS
+from apps.audit.indexing import NO_PROJECT, index_rows
 from apps.audit.models import SecurityAudit
+from apps.audit.searching import Filter, newest_rows, scan_rows
+from qinglong.core.database import durable_transaction, release_connection, storage_errors
+from qinglong.core.refusals import Reason
+
+# How much of the indexing a reader takes on. `ql3 audit seal` does all of it.
+STRETCHES_PER_READ = 10
 
 
-def list_events(*, caller: Caller, project_id: str, limit: int) -> list[SecurityAudit]:
-    with Action(caller, "audit.list", project_id, Permission.AUDIT_READ).reading() as decision:
-        visible = SecurityAudit.objects.filter(project_id=project_id)
-        if decision.subject.installation_owner:
-            visible |= SecurityAudit.objects.filter(project_id=None)
-        return list(visible.order_by("-id")[:limit])
+class Listing(msgspec.Struct, frozen=True):
+    rows: list[SecurityAudit]
+    # The row to continue below, if there are more.
+    next_before_id: int | None
+
+
+class Review:
+    """One look at the trail. It leaves a row in each project that it covers.
+
+    With no project it covers all in which the caller holds audit.read. An installation owner's
+    also covers the rows that have no project.
+    """
+
+    def __init__(
+        self, caller: Caller, operation: str, project_id: str | None, *, detail: str | None = None
+    ) -> None:
+        self._caller = caller
+        self._operation = operation
+        self._detail = detail
+        self._opening = self._action(project_id)
+        self._actions = [self._opening]
+
+    @contextmanager
+    def reading(self) -> Iterator[list[str]]:
+        """Yield the projects that may be read. The rows commit before anything is returned."""
+        with self._opening.auditing_refusals():
+            yield self._decide()
+            with durable_transaction():
+                for action in self._actions:
+                    action.record_allowed()
+
+    def check_again(self) -> None:
+        for action in self._actions:
+            with action.auditing_refusals():
+                action.decide()
+
+    def _decide(self) -> list[str]:
+        if self._opening.project_id is None:
+            # The opening action goes first: it refuses whoever is not who they say.
+            candidates = [self._opening, *map(self._action, self._projects_with_a_role())]
+            self._actions = [action for action in candidates if _is_allowed(action)]
+            if not self._actions:
+                hint = "An admin can change that: ql3 access grant NAME auditor"
+                raise Denial("permission_missing", "You hold audit.read in no project.", hint=hint)
+        else:
+            self._opening.decide()
+        projects = [action.project_id for action in self._actions if action.project_id]
+        is_owner = self._actions[0].decision.subject.installation_owner
+        return [*projects, NO_PROJECT] if is_owner else projects
+
+    def _projects_with_a_role(self) -> list[str]:
+        token = self._caller.token
+        whose = (
+            Q(identity__credentials=token.credential_id)
+            if token
+            else Q(identity_id=self._caller.identity_id)
+        )
+        bindings = latest_bindings().filter(whose, role__isnull=False)
+        return sorted(bindings.values_list("project_id", flat=True))
+
+    def _action(self, project_id: str | None) -> Action:
+        needs = Permission.INSTALLATION_MANAGE if project_id is None else Permission.AUDIT_READ
+        action = Action(self._caller, self._operation, project_id, needs)
+        action.detail = self._detail
+        return action
+
+
+def list_events(
+    *, caller: Caller, project_id: str | None, wanted: Filter, before_id: int | None, limit: int
+) -> Listing:
+    with Review(caller, "audit.list", project_id).reading() as projects:
+        return read_listing(projects, wanted, before_id, limit)
+
+
+def export_events(
+    *, caller: Caller, project_id: str | None, wanted: Filter, file_format: str
+) -> Iterator[str]:
+    """The export is on record when this returns. Access is checked again before each batch."""
+    asked = {"format": file_format, **msgspec.structs.asdict(wanted)}
+    detail = " ".join(f"{name}={value}" for name, value in asked.items() if value is not None)
+    review = Review(caller, "audit.export", project_id, detail=detail)
+    with review.reading() as projects:
+        batches = _while_allowed(review, scan_rows(projects, wanted))
+    release_connection()
+    return WRITERS[file_format](batches)
+
+
+def read_listing(projects: list[str], wanted: Filter, before_id: int | None, limit: int) -> Listing:
+    """Call within a Review of those projects."""
+    index_rows(max_stretches=STRETCHES_PER_READ)
+    rows = newest_rows(projects, wanted, before_id=before_id, limit=limit + 1)
+    return Listing(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
+
+
+def _while_allowed(
+    review: Review, batches: Iterator[list[SecurityAudit]]
+) -> Iterator[list[SecurityAudit]]:
+    with storage_errors():
+        for rows in batches:
+            review.check_again()
+            release_connection()  # The reader may be slow.
+            yield rows
+    release_connection()
+
+
+def _is_allowed(action: Action) -> bool:
+    try:
+        action.decide()
+    except Denial as denial:
+        if denial.reason is not Reason.FORBIDDEN:
+            raise
+        return False
+    return True

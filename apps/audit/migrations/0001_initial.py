@@ -37,6 +37,50 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RowGroup",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("after_id", models.BigIntegerField()),
+                ("project_id", models.CharField(max_length=128)),
+                ("operation_id", models.CharField(max_length=64)),
+                ("outcome", models.CharField(max_length=32)),
+                ("verdict", models.CharField(max_length=8)),
+                ("subject_id", models.CharField(max_length=255, null=True)),
+                ("target", models.CharField(max_length=255, null=True)),
+                ("credential_id", models.CharField(max_length=64, null=True)),
+                ("row_ids", models.TextField(help_text="Separated by spaces.")),
+            ],
+            options={
+                "indexes": [
+                    models.Index(
+                        fields=["project_id", "operation_id", "after_id"],
+                        name="group_by_operation_id",
+                    ),
+                    models.Index(
+                        fields=["project_id", "outcome", "after_id"], name="group_by_outcome"
+                    ),
+                    models.Index(
+                        fields=["project_id", "verdict", "after_id"], name="group_by_verdict"
+                    ),
+                    models.Index(
+                        fields=["project_id", "subject_id", "after_id"], name="group_by_subject_id"
+                    ),
+                    models.Index(
+                        fields=["project_id", "target", "after_id"], name="group_by_target"
+                    ),
+                    models.Index(
+                        fields=["project_id", "credential_id", "after_id"],
+                        name="group_by_credential_id",
+                    ),
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="SecurityAudit",
             fields=[
                 (
@@ -82,6 +126,32 @@ class Migration(migrations.Migration):
                 "indexes": [
                     models.Index(fields=["project_id", "id"], name="audit_by_project"),
                     models.Index(fields=["request_id"], name="audit_by_request"),
+                ],
+            },
+        ),
+        migrations.CreateModel(
+            name="Stretch",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("after_id", models.BigIntegerField()),
+                ("through_id", models.BigIntegerField()),
+                ("project_id", models.CharField(max_length=128)),
+                ("day", models.IntegerField(help_text="Days since the epoch, in UTC.")),
+                ("first_at_ms", models.BigIntegerField()),
+                ("last_at_ms", models.BigIntegerField()),
+                ("refusals", models.IntegerField()),
+            ],
+            options={
+                "indexes": [models.Index(fields=["project_id", "day"], name="stretch_by_day")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("after_id", "project_id", "day"), name="indexed_once"
+                    )
                 ],
             },
         ),

@@ -1,0 +1,58 @@
+"""Audit rows as text, a batch at a time."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from datetime import UTC, datetime, timedelta
+
+import msgspec
+
+from apps.audit.models import SecurityAudit
+from apps.audit.recording import SIGNED_COLUMNS
+from qinglong.core.terminal import printable
+
+Batches = Iterable[Sequence[SecurityAudit]]
+
+_CSV_COLUMNS = (*SIGNED_COLUMNS, "mac_key_id", "mac")
+_EPOCH = datetime.fromtimestamp(0, UTC)
+# Where a spreadsheet would begin a formula. Some locales also split cells at a semicolon.
+_FORMULA = re.compile(r"""(?:^|(?<=[;\t\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
+
+
+def as_jsonl(batches: Batches) -> Iterator[str]:
+    for rows in batches:
+        yield msgspec.json.Encoder().encode_lines([row.document() for row in rows]).decode()
+
+
+def as_json(batches: Batches) -> Iterator[str]:
+    yield '{"events":['
+    for number, rows in enumerate(batches):
+        members = msgspec.json.encode([row.document() for row in rows]).decode()[1:-1]
+        yield f",{members}" if number else members
+    yield "]}\n"
+
+
+def as_csv(batches: Batches) -> Iterator[str]:
+    yield _csv_lines([("row_id", "time", *_CSV_COLUMNS)])
+    for rows in batches:
+        yield _csv_lines(map(_cells, rows))
+
+
+WRITERS = {"jsonl": as_jsonl, "json": as_json, "csv": as_csv}
+
+
+def _cells(row: SecurityAudit) -> list[object]:
+    time = _EPOCH + timedelta(milliseconds=row.occurred_at_ms)
+    values = (getattr(row, column) for column in _CSV_COLUMNS)
+    return [
+        row.id,
+        time.isoformat(timespec="milliseconds").replace("+00:00", "Z"),
+        *(_FORMULA.sub("'", printable(each)) if isinstance(each, str) else each for each in values),
+    ]
+
+
+def _csv_lines(lines: Iterable[Sequence[object]]) -> str:
+    text = io.StringIO()
+    csv.writer(text).writerows(lines)
+    return text.getvalue()

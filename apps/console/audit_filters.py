@@ -1,0 +1,78 @@
+"""A reviewer's filters, read the same way from flags and from a page's query."""
+
+import re
+from collections.abc import Mapping
+from datetime import UTC, datetime, timedelta
+
+from apps.access.tokens import Token
+from apps.audit.indexing import REFUSED
+from apps.audit.models import Outcome
+from apps.audit.searching import Filter
+from qinglong.core.clock import DAY_MS, now_ms, parse_duration_ms
+from qinglong.core.identifiers import IDENTITY_NAME
+from qinglong.core.refusals import Refusal, invalid
+
+OUTCOMES = [REFUSED, *Outcome.values]
+NAMES = (
+    "since",
+    "until",
+    "operation",
+    "outcome",
+    "subject",
+    "target",
+    "credential_id",
+    "request_id",
+)
+
+_EPOCH = datetime.fromtimestamp(0, UTC)
+
+
+def parse_filter(given: Mapping[str, str | None]) -> Filter:
+    values = filter_values(given)
+    for name, value in values.items():
+        IDENTITY_NAME.check(value, f"{name.replace('_', ' ')} filter")
+    if values.get("outcome", REFUSED) not in OUTCOMES:
+        raise invalid(f"The outcome is one of: {', '.join(OUTCOMES)}.")
+    since_ms, until_ms = (
+        _moment_ms(values[name], name) if name in values else None for name in ("since", "until")
+    )
+    if since_ms is not None and until_ms is not None and since_ms >= until_ms:
+        raise invalid("The time range ends before it begins.")
+    return Filter(
+        since_ms=since_ms,
+        until_ms=until_ms,
+        operation_id=values.get("operation"),
+        outcome=values.get("outcome"),
+        subject_id=values.get("subject"),
+        target=values.get("target"),
+        credential_id=values.get("credential_id"),
+        request_id=values.get("request_id"),
+    )
+
+
+def filter_values(given: Mapping[str, str | None]) -> dict[str, str]:
+    """The filters that were filled in. A whole token becomes its id, and so is never repeated."""
+    values = {}
+    for name in NAMES:
+        text = given.get(name) or ""
+        if token := Token.parse(text.strip()):
+            values[name] = token.credential_id
+        # Only an identity's name can begin or end with a space.
+        elif value := text if name in {"subject", "target"} else text.strip():
+            values[name] = value
+    return values
+
+
+def _moment_ms(text: str, name: str) -> int:
+    try:
+        if not re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
+            return max(0, now_ms() - parse_duration_ms(text))
+        moment = datetime.fromisoformat(text)
+    except (Refusal, ValueError):
+        raise invalid(
+            f'"{name}" takes a date (2026-03-17), a time (2026-03-17T09:30, in UTC unless it '
+            "has an offset) or an age (7d, 12h)."
+        ) from None
+    at_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
+    is_whole_day = len(text) == len("2026-03-17")
+    return at_ms + DAY_MS if is_whole_day and name == "until" else at_ms
