@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test drill-ha lint format lock reference
+.PHONY: demo test drill-ha lint format lock reference screenshots
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ql3 demo $(ARGS)
@@ -26,6 +26,9 @@ format: $(VENV)/installed
 
 reference: $(VENV)/installed
 	$(BIN)/python -m tests.support.reference > docs/commands.md
+
+screenshots: $(VENV)/installed
+	$(BIN)/python -m tests.support.screenshots
 
 LOCK = $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--custom-compile-command "make lock"

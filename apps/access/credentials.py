@@ -73,7 +73,7 @@ def store_credential(
 def list_credentials(*, caller: Caller, project_id: str) -> list[Credential]:
     action = Action(caller, "credential.list", project_id, Permission.AUDIT_READ)
     with action.reading() as decision:
-        credentials = _within_reach(decision, project_id)
+        credentials = within_reach(decision, project_id)
         return list(
             credentials.select_related("identity", "issuer", "pepper").order_by("created_at_ms")
         )
@@ -84,7 +84,7 @@ def revoke_token(*, caller: Caller, project_id: str, credential_id: str) -> list
         raise invalid("That is a whole token, not its id.", hint="ql3 access revoke-token --stdin")
     action = _revocation(caller, project_id, ID.check(credential_id, "token id"))
     with action.changing() as decision:
-        credentials = _within_reach(decision, project_id).filter(id=credential_id)
+        credentials = within_reach(decision, project_id).filter(id=credential_id)
         if not credentials.exists():
             message = f"Project {project_id} has no token {credential_id}."
             raise invalid(message, hint="ql3 access tokens")
@@ -113,7 +113,7 @@ def _revocation(caller: Caller, project_id: str, target: str) -> Action:
     return Action(caller, "credential.revoke", project_id, Permission.POLICY_MANAGE, target=target)
 
 
-def _within_reach(decision: Decision, project_id: str) -> QuerySet[Credential]:
+def within_reach(decision: Decision, project_id: str) -> QuerySet[Credential]:
     reach = Q(project_id=project_id)
     if decision.subject.installation_owner:
         reach |= Q(project=None)

@@ -1,5 +1,7 @@
 """Disabling and enabling an identity, in every project at once."""
 
+from django.db.models import F
+
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.models import Identity
@@ -17,6 +19,12 @@ def set_identity_active(*, caller: Caller, name: str, active: bool) -> None:
             raise invalid("You cannot disable yourself: nobody could enable you again.")
         identity.is_active = active
         identity.save(update_fields=["is_active"])
+        if not active:
+            end_sessions(identity.id)
+
+
+def end_sessions(identity_id: int) -> None:
+    Identity.objects.filter(id=identity_id).update(session_version=F("session_version") + 1)
 
 
 def find_identity(name: str) -> Identity:

@@ -2,6 +2,7 @@
 
 from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
+from django.utils.crypto import salted_hmac
 
 from qinglong.core.triggers import AppendOnly
 
@@ -32,10 +33,33 @@ class Identity(AbstractBaseUser):
     type = models.CharField(max_length=16, choices=IdentityType, default=IdentityType.USER)
     is_active = models.BooleanField(default=True)
     installation_owner = models.BooleanField(default=False)
+    # An admin session is a signed cookie, which no row records. Raising this ends them all.
+    session_version = models.IntegerField(default=1, db_default=1)
 
     objects = BaseUserManager()
 
     USERNAME_FIELD = "name"
+
+    def get_session_auth_hash(self) -> str:
+        facts = f"{self.session_version} {self.password}"
+        return salted_hmac("admin-session@v1", facts, algorithm="sha256").hexdigest()
+
+
+class Enrolment(models.Model):
+    """A person's invitation to the admin, and their second factor.
+
+    Neither secret is here. The link's is kept as an HMAC under the digest key, and the TOTP seed
+    is derived from the salt and that key.
+    """
+
+    identity = models.OneToOneField(Identity, models.PROTECT, primary_key=True)
+    digest_key_id = models.IntegerField()
+    seed_salt = models.CharField(max_length=32)
+    # Null once it has been accepted.
+    invitation_digest = models.CharField(max_length=64, null=True)
+    invitation_expires_at_ms = models.BigIntegerField()
+    # The time step of the last code that was taken, so that each works once.
+    last_step = models.BigIntegerField(default=0)
 
 
 class RoleBinding(AppendOnly):

@@ -1,5 +1,11 @@
 """The operator's pages."""
 
-from django.urls import URLPattern, URLResolver
+from django.urls import URLPattern, URLResolver, path
+from django.views.generic import RedirectView
 
-urlpatterns: list[URLPattern | URLResolver] = []
+from apps.console.admin.site import ReviewSite
+
+urlpatterns: list[URLPattern | URLResolver] = [
+    path("admin", RedirectView.as_view(url="/admin/"), name="admin"),
+    path("admin/", ReviewSite().urls),
+]

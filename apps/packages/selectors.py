@@ -33,7 +33,7 @@ class Page(msgspec.Struct, frozen=True):
 def list_packages(*, caller: Caller, project_id: str) -> list[Summary]:
     with _listing(caller, "package.list", project_id).reading():
         current = Head.objects.filter(project_id=project_id).values("publication_id")
-        return _summaries(Publication.objects.filter(id__in=current).order_by("package_name"))
+        return summarize(Publication.objects.filter(id__in=current).order_by("package_name"))
 
 
 def page_of_packages(*, caller: Caller, project_id: str, after: str | None, limit: int) -> Page:
@@ -43,7 +43,7 @@ def page_of_packages(*, caller: Caller, project_id: str, after: str | None, limi
             heads = heads.filter(package_name__gt=PACKAGE_NAME.check(after, "name to list after"))
         # Two statements, so that no planner can choose to scan the publications.
         ids = list(heads.values_list("publication_id", flat=True)[: limit + 1])
-        packages = _summaries(
+        packages = summarize(
             Publication.objects.filter(id__in=ids[:limit]).order_by("package_name")
         )
     return Page(packages, packages[-1]["name"] if len(ids) > limit else None)
@@ -53,7 +53,7 @@ def package_history(*, caller: Caller, project_id: str, name: str) -> list[Summa
     with _listing(caller, "package.history", project_id, target=name).reading():
         PACKAGE_NAME.check(name, "package name")
         generations = Publication.objects.filter(project_id=project_id, package_name=name)
-        if summaries := _summaries(generations.order_by("-generation")):
+        if summaries := summarize(generations.order_by("-generation")):
             return summaries
         raise package_not_found(project_id, name)
 
@@ -70,7 +70,7 @@ def _listing(caller: Caller, operation: str, project_id: str, target: str | None
     )
 
 
-def _summaries(publications: QuerySet[Publication]) -> list[Summary]:
+def summarize(publications: QuerySet[Publication]) -> list[Summary]:
     quarantine = Quarantine.objects.filter(
         project=OuterRef("project"), content_digest=OuterRef("content_digest")
     )

@@ -1,8 +1,64 @@
 """What the admin adds to the server's settings."""
 
-ADMIN_APPS: list[str] = []
-ADMIN_MIDDLEWARE: list[str] = [
-    "django.middleware.csrf.CsrfViewMiddleware",
-    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+from datetime import timedelta
+
+ADMIN_APPS = [
+    "apps.console.admin.apps.AdminConfig",
+    "django.contrib.admin.apps.SimpleAdminConfig",
+    "django.contrib.auth",
+    "django.contrib.contenttypes",
+    "django.contrib.messages",
+    "axes",
 ]
-ADMIN_CONTEXT_PROCESSORS: list[str] = []
+ADMIN_MIDDLEWARE = [
+    # Answers every other route itself, so what follows runs only under /admin/ and /static/.
+    "apps.console.admin.middleware.pages_only",
+    "whitenoise.middleware.WhiteNoiseMiddleware",
+    "django.contrib.sessions.middleware.SessionMiddleware",
+    "django.middleware.csrf.CsrfViewMiddleware",
+    "django.contrib.auth.middleware.AuthenticationMiddleware",
+    "django.contrib.messages.middleware.MessageMiddleware",
+    "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "axes.middleware.AxesMiddleware",
+]
+ADMIN_CONTEXT_PROCESSORS = [
+    "django.template.context_processors.request",
+    "django.contrib.auth.context_processors.auth",
+    "django.contrib.messages.context_processors.messages",
+]
+
+AUTHENTICATION_BACKENDS = [
+    "axes.backends.AxesStandaloneBackend",
+    "apps.console.admin.backend.PasswordAndCode",
+]
+AUTH_PASSWORD_VALIDATORS = [
+    {
+        "NAME": "django.contrib.auth.password_validation.MinimumLengthValidator",
+        "OPTIONS": {"min_length": 12},
+    },
+    {"NAME": "django.contrib.auth.password_validation.CommonPasswordValidator"},
+    {"NAME": "django.contrib.auth.password_validation.NumericPasswordValidator"},
+]
+
+# A table of sessions would hold their keys in the clear, in the database and in every backup.
+SESSION_ENGINE = "django.contrib.sessions.backends.signed_cookies"
+SESSION_COOKIE_AGE = 8 * 3600
+SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "ql3_session", "ql3_csrf"
+SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = "/admin/"
+CSRF_COOKIE_HTTPONLY = True
+CSRF_FAILURE_VIEW = "apps.console.admin.views.entrance.stale_form"
+MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
+
+AXES_FAILURE_LIMIT = 5
+AXES_COOLOFF_TIME = timedelta(minutes=15)
+# By name alone, a stranger could lock anybody out.
+AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
+AXES_CLIENT_IP_CALLABLE = "apps.console.admin.backend.source_network"
+AXES_USERNAME_CALLABLE = "apps.console.admin.backend.masked_name"
+AXES_USERNAME_FORM_FIELD = "name"
+AXES_SENSITIVE_PARAMETERS = ["name", "code", "csrfmiddlewaretoken"]
+AXES_LOCKOUT_CALLABLE = "apps.console.admin.views.entrance.locked_out"
+AXES_RESET_ON_SUCCESS = True
+AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
+AXES_DISABLE_ACCESS_LOG = True  # The audit trail has it.
+AXES_VERBOSE = False

@@ -46,7 +46,6 @@ MIDDLEWARE = [
     "qinglong.server.proxies.trust_listed_proxies",
     "qinglong.server.observing.observe",
     "django.middleware.security.SecurityMiddleware",
-    "whitenoise.middleware.WhiteNoiseMiddleware",
     *ADMIN_MIDDLEWARE,
 ]
 ROOT_URLCONF = "qinglong.urls"

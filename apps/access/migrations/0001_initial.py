@@ -1,4 +1,5 @@
 import django.db.models.deletion
+from django.conf import settings
 from django.db import migrations, models
 
 
@@ -38,6 +39,7 @@ class Migration(migrations.Migration):
                 ),
                 ("is_active", models.BooleanField(default=True)),
                 ("installation_owner", models.BooleanField(default=False)),
+                ("session_version", models.IntegerField(db_default=1, default=1)),
             ],
             options={
                 "abstract": False,
@@ -67,6 +69,25 @@ class Migration(migrations.Migration):
             ],
         ),
         migrations.CreateModel(
+            name="Enrolment",
+            fields=[
+                (
+                    "identity",
+                    models.OneToOneField(
+                        on_delete=django.db.models.deletion.PROTECT,
+                        primary_key=True,
+                        serialize=False,
+                        to=settings.AUTH_USER_MODEL,
+                    ),
+                ),
+                ("digest_key_id", models.IntegerField()),
+                ("seed_salt", models.CharField(max_length=32)),
+                ("invitation_digest", models.CharField(max_length=64, null=True)),
+                ("invitation_expires_at_ms", models.BigIntegerField()),
+                ("last_step", models.BigIntegerField(default=0)),
+            ],
+        ),
+        migrations.CreateModel(
             name="Credential",
             fields=[
                 ("id", models.CharField(max_length=64, primary_key=True, serialize=False)),
@@ -80,7 +101,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="credentials",
-                        to="access.identity",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (
@@ -89,7 +110,7 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
-                        to="access.identity",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (
@@ -124,7 +145,7 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="+",
-                        to="access.identity",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (
@@ -132,7 +153,7 @@ class Migration(migrations.Migration):
                     models.ForeignKey(
                         on_delete=django.db.models.deletion.PROTECT,
                         related_name="bindings",
-                        to="access.identity",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (

@@ -4,7 +4,9 @@ import os
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
-from apps.access import bindings, credentials, identities, projects
+from django.conf import settings
+
+from apps.access import bindings, credentials, identities, invitations, projects
 from apps.access.callers import local_caller
 from apps.access.models import IdentityType
 from apps.access.roles import Role
@@ -16,6 +18,8 @@ from qinglong.core.refusals import invalid
 from qinglong.core.reports import Report, tell
 from qinglong.core.secret_input import piped_secret
 from qinglong.core.terminal import table
+
+DEFAULT_URL = "http://127.0.0.1:5800"
 
 
 class Command(Ql3Command):
@@ -36,6 +40,12 @@ class Command(Ql3Command):
         )
         for name, handler in {"revoke": revoke, "disable": disable, "enable": enable}.items():
             actions.add(name, handler).add_argument("name", metavar="NAME")
+
+        inviting = actions.add("invite", invite)
+        inviting.add_argument("name", metavar="NAME")
+        inviting.add_argument(
+            "--expires", type=duration_ms, default="24h", metavar="DURATION", help="default: 24h"
+        )
 
         issuing = actions.add("issue-token", issue_token)
         issuing.add_argument("name", metavar="NAME")
@@ -121,6 +131,23 @@ def disable(options: Namespace) -> Report:
 def enable(options: Namespace) -> Report:
     """Let a disabled identity back in, with the roles and tokens it had."""
     return _set_active(options, active=True)
+
+
+def invite(options: Namespace) -> Report:
+    """Print a one-time link, where a user sets a password and enrols TOTP for the admin.
+
+    It ends their earlier password, second factor, sessions and link at once.
+    """
+    invitation = invitations.invite(
+        caller=local_caller(options.credential), name=options.name, lifetime_ms=options.expires
+    )
+    link = f"{settings.QL3_PUBLIC_URL or DEFAULT_URL}/admin/invitation/{invitation.secret}/"
+    expires_at = format_time(invitation.expires_at_ms)
+    if not options.json:
+        tell(f"Give this link to {options.name} alone. It works once, until {expires_at}.")
+        if not settings.QL3_PUBLIC_URL:
+            tell("If the server is reached at another address, set QL3_PUBLIC_URL.")
+    return Report({"name": options.name, "url": link, "expiresAt": expires_at}, link)
 
 
 def issue_token(options: Namespace) -> Report:

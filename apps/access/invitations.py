@@ -1,0 +1,73 @@
+"""Inviting a person to the admin."""
+
+import hmac
+import secrets
+import shlex
+
+import msgspec
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.identities import end_sessions, find_identity
+from apps.access.models import Enrolment, IdentityType
+from apps.access.roles import Permission
+from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import invalid
+
+MAX_LIFETIME_DAYS = 30
+
+
+class Invitation(msgspec.Struct, frozen=True):
+    secret: str
+    expires_at_ms: int
+
+
+def invite(*, caller: Caller, name: str, lifetime_ms: int) -> Invitation:
+    """Whatever let that person sign in before ends here."""
+    action = Action(caller, "identity.invite", None, Permission.INSTALLATION_MANAGE, target=name)
+    with action.changing():
+        if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
+            raise invalid(f"An invitation lasts more than 0s and at most {MAX_LIFETIME_DAYS}d.")
+        identity = find_identity(name)
+        if identity.type != IdentityType.USER:
+            raise invalid(f"Only a user can sign in, and {name} is of type {identity.type}.")
+        if not identity.is_active:
+            raise invalid(f"{name} is disabled.", hint=f"ql3 access enable {shlex.quote(name)}")
+        invitation = Invitation(f"{identity.id}-{secrets.token_hex(24)}", now_ms() + lifetime_ms)
+        enrolment = Enrolment(
+            identity=identity,
+            digest_key_id=KeyringFile.DIGESTS.read().active,
+            seed_salt=secrets.token_hex(16),
+            invitation_expires_at_ms=invitation.expires_at_ms,
+        )
+        enrolment.invitation_digest = _derive(enrolment, "invitation@v1", invitation.secret)
+        enrolment.save()
+        identity.password = "!"
+        identity.save(update_fields=["password"])
+        end_sessions(identity.id)
+    return invitation
+
+
+def find_invitation(secret: str) -> Enrolment | None:
+    """The invitation that this secret opens, while it can still be accepted."""
+    identity_id = secret.partition("-")[0]
+    if not (identity_id.isascii() and identity_id.isdigit() and len(identity_id) < 19):
+        return None
+    open_invitations = Enrolment.objects.select_related("identity").filter(
+        identity__is_active=True, invitation_expires_at_ms__gt=now_ms()
+    )
+    enrolment = open_invitations.filter(identity_id=int(identity_id)).first()
+    if enrolment is None or enrolment.invitation_digest is None:
+        return None
+    presented = _derive(enrolment, "invitation@v1", secret)
+    return enrolment if hmac.compare_digest(presented, enrolment.invitation_digest) else None
+
+
+def totp_seed(enrolment: Enrolment) -> bytes:
+    return bytes.fromhex(_derive(enrolment, "totp-seed@v1", enrolment.seed_salt))[:20]
+
+
+def _derive(enrolment: Enrolment, purpose: str, text: str) -> str:
+    message = msgspec.json.encode([purpose, enrolment.identity_id, text])
+    return KeyringFile.DIGESTS.read().mac(message, enrolment.digest_key_id)

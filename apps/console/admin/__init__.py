@@ -1,0 +1,1 @@
+"""The admin site. Only the server imports it."""
