@@ -247,6 +247,16 @@ def test_a_copy_of_the_root_that_lacks_a_key(site):
     assert "lacks key 2" in only_fault(site, "keys")["message"]
 
 
+def test_a_copy_of_the_root_that_lacks_the_key_of_a_second_factor(bare_site):
+    path = bare_site.root / "peppers/digest-keys.json"
+    old = path.read_bytes()
+    bare_site.ok("keys", "rotate", "audit")
+    bare_site.ok("access", "invite", "owner")
+    path.write_bytes(old)
+
+    assert "digest key file lacks key 2" in only_fault(bare_site, "keys")["message"]
+
+
 def test_each_ciphertext_that_does_not_decrypt(site):
     fill_encrypted_columns(site)
     site.sql("UPDATE secrets_providerbinding SET ciphertext = substr(ciphertext, 2) WHERE id = 1")

@@ -5,7 +5,7 @@ from typing import Any
 
 from django.db.models import Q, QuerySet
 
-from apps.access.models import Credential
+from apps.access.models import Credential, Enrolment
 from apps.audit.models import SecurityAudit
 from apps.console.keys.columns import columns_under
 from apps.prompts.models import Run
@@ -37,7 +37,8 @@ def numbers_in_use(file: KeyringFile) -> set[int]:
         case KeyringFile.AUDIT:
             return _distinct(SecurityAudit.objects.all(), "mac_key_id")
         case KeyringFile.DIGESTS:
-            return _distinct(Run.objects.all(), "digest_key_id")
+            runs, enrolments = Run.objects.all(), Enrolment.objects.all()
+            return _distinct(runs, "digest_key_id") | _distinct(enrolments, "digest_key_id")
         case KeyringFile.SECRETS | KeyringFile.OUTPUTS:
             return set().union(*(_distinct(each.rows(), "key_id") for each in columns_under(file)))
 
