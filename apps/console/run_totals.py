@@ -7,7 +7,8 @@ from collections.abc import Collection
 
 import msgspec
 from django.db import IntegrityError, transaction
-from django.db.models import Count, F, Q, QuerySet, Sum
+from django.db.models import Count, F, Q, QuerySet, Sum, TextField
+from django.db.models.functions import Cast
 
 from apps.console.models import RunTotal
 from apps.prompts.models import GRACE_MS, Run, RunStatus
@@ -82,8 +83,8 @@ def _add_up(runs: QuerySet[Run]) -> list[RunTotal]:
     failures = defaultdict(list)
     for project_id, day, run_id in by_day.filter(failed).values_list("project_id", "day", "id"):
         failures[project_id, day].append(run_id.hex)
-    # `day` leads, so that no planner walks an index that begins with the project.
-    sums = by_day.values_list("day", "project_id").annotate(
+    # The cast keeps SQLite from walking a whole index, just to get the groups in order.
+    sums = by_day.values_list("day", Cast("project_id", TextField())).annotate(
         executions=Count("id"),
         tokens=Sum("input_tokens", default=0) + Sum("output_tokens", default=0),
     )

@@ -1,0 +1,145 @@
+"""Do the admin's pages cost more with 1,000,000 audit rows than 10,000? Do export and verify?
+
+    python -m benchmarks.audit_scale [--postgresql]
+
+Both trails cover 29 days, and four rows in five have a run. They are sealed, as cron would have
+done, then served at once and asked in turn, so that other load falls on both alike.
+"""
+
+import argparse
+import os
+import statistics
+import subprocess
+import tempfile
+import time
+from contextlib import ExitStack, suppress
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+
+import django
+import psutil
+
+from tests.support.admin import Visitor
+from tests.support.postgres import Cluster
+from tests.support.server import Server
+from tests.support.site import Site, json_prompt
+
+CALLERS, PROMPTS = 10, 5
+MIB = 2**20
+
+
+class Installation:
+    def __init__(self, stack: ExitStack, cluster: Cluster | None, rows: int) -> None:
+        folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        if cluster:
+            cluster.sql(f"CREATE DATABASE audit_{rows}")
+        self.site = Site(folder, cluster and cluster.url(f"audit_{rows}"))
+        self.site.ok("init")
+        self.pages = fill(self.site, rows)
+        self.server = stack.enter_context(Server(self.site))
+        self.reviewer = stack.enter_context(Visitor(self.server)).enrol(self.site, "owner")
+
+    def time_page(self, label: str) -> float:
+        started = time.perf_counter()
+        self.reviewer.get(f"/admin/{self.pages[label]}").raise_for_status()
+        return 1000 * (time.perf_counter() - started)
+
+    def watch_command(self, *words: str) -> tuple[float, float]:
+        """Its seconds, and its peak resident MiB."""
+        started, peak = time.perf_counter(), 0
+        process = self.site.spawn(*words, stdout=subprocess.DEVNULL)
+        while process.poll() is None:
+            with suppress(psutil.NoSuchProcess):
+                peak = max(peak, psutil.Process(process.pid).memory_info().rss)
+            time.sleep(0.01)
+        assert process.returncode == 0, process.stderr.read()
+        return time.perf_counter() - started, peak / MIB
+
+    def watch_download(self) -> tuple[float, float]:
+        """Its seconds, and the worker's peak resident MiB."""
+        [worker] = psutil.Process(self.server.process.pid).children()
+        form = {"csrfmiddlewaretoken": self.reviewer.cookies["ql3_csrf"], "format": "csv"}
+        started = time.perf_counter()
+        with self.reviewer.stream("POST", "/admin/audit/export/", data=form) as response:
+            peak = max(worker.memory_info().rss for _ in response.raise_for_status().iter_raw())
+        return time.perf_counter() - started, peak / MIB
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--postgresql", action="store_true")
+    parser.add_argument("--rows", type=int, default=1_000_000)
+    parser.add_argument("--requests", type=int, default=15)
+    options = parser.parse_args()
+    sizes = (10_000, options.rows)
+    with ExitStack() as stack:
+        cluster = stack.enter_context(Cluster()).create() if options.postgresql else None
+        both = [Installation(stack, cluster, rows) for rows in sizes]
+        print(f"{'rows':<40}", *(f"{rows:>10,}" for rows in sizes), "   ratio")
+        report("overview before any seal, once, ms", [each.time_page("overview") for each in both])
+        report_work("ql3 audit seal", [each.watch_command("audit", "seal") for each in both])
+        if cluster:
+            for each in both:
+                each.site.sql("ANALYZE")
+        for label in both[0].pages:
+            turns = [[each.time_page(label) for each in both] for _ in range(options.requests)]
+            report(f"{label}, median ms", [*map(statistics.median, zip(*turns, strict=True))])
+        for action in ("export", "verify"):
+            watched = [each.watch_command("audit", action) for each in both]
+            report_work(f"ql3 audit {action}", watched)
+        report_work("CSV download", [each.watch_download() for each in both])
+
+
+def fill(site: Site, rows: int) -> dict[str, str]:
+    """Write the trail, and return the pages to time."""
+    from tests.support.history import RARE_SUBJECT, write_history
+    from tests.support.in_process import InProcessSite
+
+    with InProcessSite(site.folder, site.database_url).active() as quick:
+        quick.publish(*(json_prompt("Hi", id=f"prompt-{number}") for number in range(PROMPTS)))
+        callers = [quick.add_member(f"job-{number}", "operator") for number in range(CALLERS)]
+        write_history(rows)
+    if site.database_url:
+        site.sql("ANALYZE")
+    [(request_id,)] = site.sql("SELECT request_id FROM prompts_run ORDER BY id LIMIT 1")
+    day = (datetime.now(UTC) - timedelta(days=20)).date()
+    on_that_day = f"since={day}&until={day}"
+    return {
+        "overview": "",
+        "trail": "audit/",
+        "trail, halfway down": f"audit/?before={rows // 2}",
+        "one day": f"audit/?{on_that_day}",
+        "one prompt on one day": f"audit/?target=notes/prompt-1&{on_that_day}",
+        "refusals": "audit/?outcome=refused",
+        "a rare operation": "audit/?operation=package.publish",
+        "a busy token": f"audit/?credential_id={callers[0].token_id}",
+        "a rare subject": f"audit/?subject={RARE_SUBJECT}",
+        "an unknown subject": "audit/?subject=nobody",
+        "two filters that never meet": "audit/?subject=job-1&operation=prompt.read",
+        "a request id": f"audit/?request_id={request_id}",
+        "an execution": f"execution/?request_id={request_id}",
+        "members": "members/",
+        "tokens": "tokens/",
+        "packages": "packages/",
+        "providers": "providers/",
+        "budget use this month": "budgets/",
+    }
+
+
+def report_work(label: str, watched: list[tuple[float, float]]) -> None:
+    report(f"{label}, s", [seconds for seconds, _ in watched])
+    report(f"{label}, peak MiB", [peak for _, peak in watched])
+
+
+def report(label: str, figures: list[float]) -> None:
+    few, many = figures
+    print(f"{label:<40} {few:10.1f} {many:10.1f} {many / few:8.2f}", flush=True)
+
+
+if __name__ == "__main__":
+    # The developer's own installation must stay out of reach.
+    os.environ.pop("QL3_DATABASE_URL", None)
+    os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
+    os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
+    django.setup()
+    main()
