@@ -163,8 +163,14 @@ def test_the_admins_session_and_the_apis_token_open_only_their_own_door(signed_i
 
 def test_a_root_from_a_local_install_serves_the_admin_after_migrate(tmp_path):
     site = Site(tmp_path)
-    without_server = "import sys; sys.modules['axes'] = None; from qinglong.cli import ql3; ql3()"
-    assert site.spawn("init", program=[sys.executable, "-c", without_server]).finish().status == 0
+    absent = ["axes", "django_otp", "gevent", "rest_framework", "django.contrib.admin"]
+    local_ql3 = (
+        f"import sys; sys.modules.update(dict.fromkeys({absent})); "
+        "from qinglong.cli import ql3; ql3()"
+    )
+    for words in ("init", "access invite owner", "audit list", "audit export", "audit seal"):
+        finished = site.spawn(*words.split(), program=[sys.executable, "-c", local_ql3]).finish()
+        assert finished.status == 0, finished
     assert site.run("serve").stderr.splitlines()[-1] == "Hint: ql3 migrate"
 
     site.ok("migrate")

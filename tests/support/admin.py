@@ -105,7 +105,13 @@ def chromium():
 
     offline = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
     with sync_playwright() as playwright:
-        flags = [*offline, "--disable-quic", "--disable-gpu", "--no-first-run"]
+        flags = [
+            *offline,
+            "--disable-quic",
+            "--disable-gpu",
+            "--no-first-run",
+            "--disable-lcd-text",
+        ]
         yield playwright.chromium.launch(executable_path=find_chromium(), args=flags)
 
 

@@ -62,7 +62,7 @@ def main():
             blanks = furnish(site, provider)
             own_invitation = invitation_path(site, "owner")
         with Server(site) as server, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1280, "height": 860})
+            page = browser.new_page(viewport={"width": 1280, "height": 740})
             accept_in_browser(page, server.url + own_invitation)
             for file_name, (name, theme) in shots.items():
                 page.emulate_media(color_scheme=theme)
