@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test drill-ha lint format lock reference screenshots
+.PHONY: demo test bench drill-ha drill-faults lint format lock reference screenshots
 
 demo: .venv-demo/installed
 	.venv-demo/bin/ql3 demo $(ARGS)
@@ -12,6 +12,12 @@ test: $(VENV)/installed
 
 drill-ha: $(VENV)/installed
 	$(BIN)/python -m drills.failover
+
+drill-faults: $(VENV)/installed
+	$(BIN)/python -m drills.faults $(ARGS)
+
+bench: $(VENV)/installed
+	$(BIN)/python -m benchmarks.peers $(ARGS)
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .

@@ -1,10 +1,12 @@
 """What a process costs."""
 
 import os
+import re
 import subprocess
 import tempfile
 import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import psutil
 
@@ -43,3 +45,10 @@ def family_memory_mib(pid):
     parent = psutil.Process(pid)
     family = [parent, *parent.children(recursive=True)]
     return sum(process.memory_full_info().pss for process in family) / MIB
+
+
+def peak_memory_mib(pid):
+    """The most resident memory that the process's only child has ever held."""
+    [worker] = psutil.Process(pid).children()
+    status = Path(f"/proc/{worker.pid}/status").read_text()
+    return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024

@@ -11,7 +11,7 @@ import msgspec
 from msgspec import Meta
 
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
-from qinglong.core.files import ParsedFiles, file_errors, write_private_file
+from qinglong.core.files import ParsedFiles, file_errors, write_shareable_file
 from qinglong.core.identifiers import ID, SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal, invalid
 from qinglong.core.root import paths
@@ -181,7 +181,7 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 
 def write_manifest(content: bytes) -> None:
-    write_private_file(paths().manifest.resolve(), content, mode=0o400)
+    write_shareable_file(paths().manifest, content, mode=0o400)
 
 
 def is_loopback(host: str) -> bool:

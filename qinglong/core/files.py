@@ -60,6 +60,15 @@ def write_private_file(path: Path, content: bytes, *, mode: int = 0o600, group: 
         sync_folder(path.parent)
 
 
+def write_shareable_file(path: Path, content: bytes, *, mode: int) -> None:
+    """Replicas may read a root through its group, or through symlinks, and must not lose either."""
+    path = path.resolve()
+    if path.exists() and (status := path.stat()).st_mode & stat.S_IRGRP:
+        write_private_file(path, content, mode=mode | stat.S_IRGRP, group=status.st_gid)
+    else:
+        write_private_file(path, content, mode=mode)
+
+
 def sync_folder(folder: Path) -> None:
     """Make the folder's new names survive a power cut."""
     with _opened_folder(folder) as descriptor:

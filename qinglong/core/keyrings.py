@@ -2,7 +2,6 @@
 
 import hmac
 import os
-import stat
 from enum import Enum
 from pathlib import Path
 from typing import Annotated
@@ -10,7 +9,7 @@ from typing import Annotated
 import msgspec
 
 from qinglong.core.documents import Document, read_document
-from qinglong.core.files import ParsedFiles, file_errors, write_private_file
+from qinglong.core.files import ParsedFiles, file_errors, write_shareable_file
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
 
@@ -96,12 +95,7 @@ class KeyringFile(Enum):
             return _keyrings.read(path)
 
     def write(self, keyring: Keyring) -> None:
-        path, content = self.path.resolve(), msgspec.json.encode(keyring) + b"\n"
-        if path.exists() and (status := path.stat()).st_mode & stat.S_IRGRP:
-            # Replicas read a shared root through its group, and must not lose the file.
-            write_private_file(path, content, mode=0o640, group=status.st_gid)
-        else:
-            write_private_file(path, content)
+        write_shareable_file(self.path, msgspec.json.encode(keyring) + b"\n", mode=0o600)
 
     def create(self, installation_id: str) -> None:
         keys = {"1": os.urandom(KEY_BYTES)}

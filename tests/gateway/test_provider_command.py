@@ -226,3 +226,14 @@ def test_a_whole_number_may_be_written_with_a_point(site, provider):
 
     site.edit_manifest(lambda it: it["projects"][0]["policy"].update(maxOutputTokens=300.5))
     assert "maxOutputTokens" in site.execute(request_id="req-2").json["message"]
+
+
+@pytest.mark.sqlite
+def test_a_manifest_that_replicas_read_through_its_group_stays_readable(site):
+    manifest = site.root / "providers.json"
+    manifest.chmod(0o440)
+
+    site.ok("provider", "default", "acme", "m2")
+
+    assert '"defaultModel": "m2"' in manifest.read_text()
+    assert manifest.stat().st_mode & 0o777 == 0o440

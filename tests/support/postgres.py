@@ -56,6 +56,10 @@ class Cluster:
     def pid(self):
         return int((self.data / "postmaster.pid").read_text().split()[0])
 
+    @property
+    def is_running(self):
+        return subprocess.run([self.programs / "pg_isready", "-qd", self.url()]).returncode == 0
+
     def url(self, database="postgres"):
         return f"postgresql://postgres@127.0.0.1:{self.port}/{database}"
 

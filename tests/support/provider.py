@@ -41,7 +41,10 @@ class Exchange(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        content = self.rfile.read(size := int(self.headers["content-length"]))
+        if len(content) < size:
+            return  # Its sender was killed.
+        body = json.loads(content)
         headers = {name.lower(): value for name, value in self.headers.items()}
         self.call = Received(self.path, headers, body)
         self.server.calls.append(self.call)

@@ -1,0 +1,91 @@
+"""What goes wrong in each round: one fault of the machine, and one change by an operator."""
+
+import math
+import time
+from collections import Counter
+from contextlib import suppress
+from functools import partial
+
+import psutil
+
+from tests.support.site import TEMPLATE_MARKER, json_prompt, write_package
+
+
+class Breakages:
+    def __init__(self, stage, chance):
+        self.done = Counter()
+        # From when a revocation reported success, to just before the role was asked for again.
+        self.revoked_spans = []
+        self.checkpoints = []
+        self.full_spans = []
+        self._stage = stage
+        self._chance = chance
+        self.faults = [self.kill_a_worker, self.kill_both_workers, self.fill_the_disk]
+        if stage.cluster:
+            self.faults += [self.crash_postgresql, self.restart_postgresql]
+        self.changes = [self.revoke, self.republish, self.regrant, self.seal]
+
+    def for_round(self, number):
+        """Every fault has its turn before any comes again."""
+        if number % len(self.faults) == 0:
+            self._chance.shuffle(self.faults)
+        chosen = (each[number % len(each)] for each in (self.faults, self.changes))
+        return [partial(self._after, self._chance.uniform(0, 0.8), each) for each in chosen]
+
+    def kill_a_worker(self):
+        self._kill_workers([self._chance.choice(self._stage.servers)])
+
+    def kill_both_workers(self):
+        self._kill_workers(self._stage.servers)
+
+    def fill_the_disk(self):
+        stage = self._stage
+        if not stage.cluster:
+            # Or SQLite would go on writing into the room that its log already has.
+            stage.site.sql("PRAGMA wal_checkpoint(TRUNCATE)")
+        with stage.disk.full():
+            filled_at = time.time()
+            time.sleep(1)
+            self.full_spans.append((filled_at, time.time()))
+        if stage.cluster and not stage.cluster.is_running:
+            self.crash_postgresql()
+        stage.wait_until_ready()
+
+    def crash_postgresql(self):
+        self._stage.cluster.kill()
+        self._start_postgresql()
+
+    def restart_postgresql(self):
+        self._stage.cluster.stop()
+        self._start_postgresql()
+
+    def revoke(self):
+        self._stage.insist("access", "revoke", "revocable")
+        self.revoked_spans.append([time.time(), math.inf])
+
+    def regrant(self):
+        self.revoked_spans[-1][1] = min(time.time(), self.revoked_spans[-1][1])
+        self._stage.insist("access", "grant", "revocable", "operator", "--type", "api_app")
+
+    def republish(self):
+        template = f"{TEMPLATE_MARKER} {self.done['republish']}: {{{{text}}}}"
+        folder = write_package(self._stage.folder / "package", json_prompt(template, "text"))
+        self._stage.insist("package", "publish", folder)
+
+    def seal(self):
+        self.checkpoints.append(self._stage.insist("audit", "seal"))
+
+    def _after(self, seconds, breakage):
+        time.sleep(seconds)
+        breakage()
+        self.done[breakage.__name__] += 1
+
+    def _kill_workers(self, servers):
+        for server in servers:
+            for worker in psutil.Process(server.process.pid).children():
+                with suppress(psutil.NoSuchProcess):
+                    worker.kill()
+
+    def _start_postgresql(self):
+        self._stage.cluster.start()
+        self._stage.wait_until_ready()

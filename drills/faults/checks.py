@@ -1,0 +1,204 @@
+"""The verdict, from what the provider and the callers saw, and from plain SQL."""
+
+import json
+from collections import Counter, defaultdict
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from drills.faults.callers import VALUE_MARKER
+from drills.faults.provider import ANSWER_MARKER, WEIGHTS
+from tests.support.provider import USAGE
+from tests.support.site import KEY, TEMPLATE_MARKER
+
+NOTHING_AFTER_REVOCATION = "Nothing was admitted or replayed after a revocation"
+
+
+class Run(NamedTuple):
+    request_id: str
+    caller: str
+    caller_id: int
+    admitted_at_ms: int
+    status: str
+    spent: str
+    tokens: int
+    cost_micros: int
+    receipts: int
+
+    @property
+    def month(self):
+        return datetime.fromtimestamp(self.admitted_at_ms / 1000, UTC).month
+
+
+RUNS = """
+    SELECT request_id, name, identity_id, admitted_at_ms, status, spent, charged_tokens,
+           cost_micros, (SELECT count(*) FROM prompts_receipt WHERE run_id = run.id)
+    FROM prompts_run run JOIN access_identity identity ON identity.id = identity_id
+"""
+
+
+def check_all(report, stage, callers, breakages):
+    runs = [Run(*row) for row in stage.site.sql(RUNS)]
+    check_it_was_rough(report, stage, callers, breakages)
+    check_at_most_once(report, stage, callers, runs)
+    check_revocations(report, callers, breakages, runs)
+    check_budgets(report, stage, runs)
+    check_audit(report, stage, breakages)
+    check_markers(report, stage, callers)
+
+
+def check_it_was_rough(report, stage, callers, breakages):
+    outcomes = Counter(reply.outcome for reply in callers.replies)
+    report.note(f"Breakages: {_listed(breakages.done)}")
+    report.note(f"The provider: {_listed(stage.provider.moves())}")
+    report.note(f"{len(callers.replies)} sends: {_listed(outcomes)}")
+    felt = ["executed", "existing", "forbidden", "unavailable", "connection lost"]
+    felt += ["command killed", "outcome_unknown"]
+    missing = [each for each in felt if not outcomes[each]]
+    missing += [
+        each.__name__
+        for each in breakages.faults + breakages.changes
+        if not breakages.done[each.__name__]
+    ]
+    missing += WEIGHTS.keys() - {move for _, move in stage.provider.record}
+    refused_when_full = sum(
+        reply.outcome == "unavailable" and start < reply.ended_at < end
+        for reply in callers.replies
+        for start, end in breakages.full_spans
+    )
+    report.note(f"A full disk refused {refused_when_full} of those")
+    report.none("Every kind of fault happened, and callers felt it", missing)
+    logs = [server.log for server in stage.servers] + stage.command_errors + callers.error_texts
+    crashes = [reply.send for reply in callers.replies if reply.outcome == "crashed"]
+    crashes += [
+        line
+        for log in logs
+        for line in log.splitlines()
+        if '"exception":' in line or "Traceback" in line
+    ]
+    report.none("No request or command crashed", crashes)
+
+
+def check_at_most_once(report, stage, callers, runs):
+    work = stage.provider.work_by_id()
+    twice = [each for each, count in work.items() if count > 1]
+    report.none("No id was worked on twice", twice, f"{len(work)} were worked on")
+    charged = {run.request_id for run in runs if run.spent != "no"}
+    report.none("Every id that was worked on is recorded as spent", work.keys() - charged)
+    run_ids = defaultdict(set)
+    for reply in callers.replies:
+        if reply.run_id:
+            run_ids[reply.send.request_id].add(reply.run_id)
+    split = [each for each, seen in run_ids.items() if len(seen) > 1]
+    report.none("Every answer and replay of an id named one run", split)
+    unsettled = [run for run in runs if run.status == "running" or run.receipts != 2]
+    report.none("Every run ended, with both its receipts", unsettled, f"{len(runs)} runs")
+
+
+def check_revocations(report, callers, breakages, runs):
+    def revoked_throughout(start, end):
+        return any(since < start and end < until for since, until in breakages.revoked_spans)
+
+    tried = [
+        reply
+        for reply in callers.replies
+        if reply.send.caller == "revocable" and revoked_throughout(reply.started_at, reply.ended_at)
+    ]
+    let_in = [reply.send.request_id for reply in tried if reply.run_id]
+    let_in += [
+        run.request_id
+        for run in runs
+        if run.caller == "revocable"
+        and revoked_throughout(run.admitted_at_ms / 1000, (run.admitted_at_ms + 1) / 1000)
+    ]
+    offenders = let_in if tried else ["nobody tried"]
+    report.none(NOTHING_AFTER_REVOCATION, offenders, f"{len(tried)} tries")
+
+
+def check_budgets(report, stage, runs):
+    charged = [run for run in runs if run.spent != "no"]
+
+    def use(some_runs):
+        costs = [(1, run.tokens, run.cost_micros) for run in some_runs]
+        return [sum(column) for column in zip((0, 0, 0), *costs, strict=True)]
+
+    tallies = stage.site.sql(
+        "SELECT caller_id, starts_at_ms, ends_at_ms, calls, tokens, cost_micros FROM prompts_tally"
+    )
+    wrong = [
+        (caller_id, start)
+        for caller_id, start, end, *tallied in tallies
+        if tallied
+        != use(
+            run
+            for run in charged
+            if caller_id in (0, run.caller_id) and start <= run.admitted_at_ms < end
+        )
+    ]
+    report.none("Each budget's tally is the sum of its runs", wrong, f"{len(tallies)} tallies")
+    this_month = [run for run in charged if run.month == datetime.now(UTC).month]
+    shown = stage.insist("budget", "show")["total"]
+    report.check("`budget show` gives that sum", list(shown.values()) == use(this_month), shown)
+    reported = (USAGE["total_tokens"], 3 * USAGE["prompt_tokens"] + 15 * USAGE["completion_tokens"])
+    mischarged = [
+        run
+        for run in runs
+        if (run.status == "succeeded" and (run.tokens, run.cost_micros) != reported)
+        or (run.spent == "no" and (run.tokens, run.cost_micros) != (0, 0))
+    ]
+    report.none("An answer cost what the provider reported, and a refusal nothing", mischarged)
+    busiest = max(Counter((run.caller, run.month) for run in charged).values())
+    report.check(
+        "No caller passed its budget",
+        busiest <= stage.calls_per_caller,
+        f"the busiest made {busiest} of {stage.calls_per_caller} calls",
+    )
+
+
+def check_audit(report, stage, breakages):
+    admissions = stage.site.sql(
+        "SELECT request_id FROM audit_securityaudit WHERE operation_id = 'prompt.execute' "
+        "AND outcome = 'allowed' AND reasons = 'role_grant'"
+    )
+    calls = stage.provider.calls_by_id()
+    unaudited = calls - Counter(request_id for (request_id,) in admissions)
+    report.none("Every call has its audit row", unaudited, f"{calls.total()} calls")
+    kept = stage.folder / "checkpoint.json"
+    kept.write_text(json.dumps(breakages.checkpoints[-1]))
+    verified = stage.site.run("audit", "verify", "--checkpoint", kept)
+    report.check("`audit verify` passes", verified.status == 0, verified.stdout.split("\n")[0])
+
+
+def check_markers(report, stage, callers):
+    folders = [stage.site.root, *([stage.cluster.data] if stage.cluster else [])]
+    credentials = {member.file for member in stage.members.values()}
+    paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
+    stored = {path.name: _content(path) for path in paths if path not in credentials}
+    logs = {server.log_path.name: server.log.encode() for server in stage.servers}
+    logs["errors"] = "".join(stage.command_errors + callers.error_texts).encode()
+    if stage.cluster:
+        logs["PostgreSQL's log"] = stage.cluster.log.read_bytes()
+    secrets = [VALUE_MARKER, ANSWER_MARKER, KEY, *(each.token for each in stage.members.values())]
+    leaks = _holding(stored | logs, secrets) + _holding(logs, [TEMPLATE_MARKER])
+    # The template is stored, so this shows that the search can find what is there.
+    blind = [] if _holding(stored, [TEMPLATE_MARKER]) else ["the search finds nothing at all"]
+    report.none("No marker is on disk, in a log or in an error", leaks + blind)
+
+
+def _holding(contents, markers):
+    return [
+        f"{marker[:20]} in {name}"
+        for name, content in contents.items()
+        for marker in markers
+        if marker.encode() in content
+    ]
+
+
+def _content(path):
+    try:
+        return path.read_bytes()
+    except FileNotFoundError:
+        return b""  # PostgreSQL is still running, and recycles its log.
+
+
+def _listed(counts):
+    return ", ".join(f"{name.replace('_', ' ')} {count}" for name, count in counts.most_common())

@@ -1,0 +1,81 @@
+"""A provider that misbehaves by seeded chance, and keeps its own record of the work it did."""
+
+import random
+import re
+from collections import Counter
+
+from tests.support.provider import FakeProvider, delta
+from tests.support.site import KEY
+
+ANSWER_MARKER = "marker-of-the-answer"
+
+
+def _answer(exchange):
+    exchange.released_within(0.02)
+    exchange.answer(ANSWER_MARKER)
+
+
+def _hang(exchange):
+    exchange.released_within(30)
+    exchange.reset()
+
+
+def _reset(exchange):
+    exchange.reset()
+
+
+def _send_garbage(exchange):
+    exchange.send(b"\xff\x00{" + ANSWER_MARKER.encode())
+
+
+def _cut_short(exchange):
+    exchange.begin()
+    exchange.event(delta(ANSWER_MARKER))
+
+
+def _fail(exchange):
+    exchange.send({"error": {"message": f"{KEY} {exchange.call.text}"}}, 500)
+
+
+def _turn_away(exchange):
+    exchange.send({"error": {"message": exchange.call.text, "code": "rate_limit_exceeded"}}, 429)
+
+
+WEIGHTS = {
+    _answer: 83,
+    _hang: 2,
+    _reset: 3,
+    _send_garbage: 3,
+    _cut_short: 2,
+    _fail: 2,
+    _turn_away: 5,
+}
+
+
+class UnreliableProvider(FakeProvider):
+    def __init__(self, seed):
+        super().__init__()
+        self.script = self._act
+        self.record = []
+        self._seed = seed
+        self._weights = WEIGHTS
+
+    def behaves(self):
+        self._weights = {_answer: 1}
+
+    def calls_by_id(self):
+        return Counter(request_id for request_id, _ in self.record)
+
+    def work_by_id(self):
+        """Only a call that was turned away did no work."""
+        return Counter(request_id for request_id, move in self.record if move is not _turn_away)
+
+    def moves(self):
+        return Counter(move.__name__.strip("_").replace("_", " ") for _, move in self.record)
+
+    def _act(self, exchange):
+        [request_id] = re.findall(r"id-\d+", exchange.call.text)
+        chance = random.Random(f"{self._seed} {request_id} {self.calls_by_id()[request_id]}")
+        [move] = chance.choices(list(self._weights), list(self._weights.values()))
+        self.record.append((request_id, move))
+        move(exchange)

@@ -1,0 +1,92 @@
+"""The installation under drill: two replicas, commands beside them, and a disk that can fill."""
+
+import shutil
+import tempfile
+import time
+from pathlib import Path
+
+from drills.faults.provider import UnreliableProvider
+from drills.faults.small_disk import SmallDisk
+from tests.support.postgres import Cluster
+from tests.support.server import Server
+from tests.support.site import CHECKOUT, Site
+from tests.support.waiting import wait_until
+
+# As docs/running.md promises.
+GRACE_MS = 30_000
+
+BROKEN_GUARD = """
+_read_afresh, _remembered = read_standing, {}
+
+def read_standing(caller, project_id):
+    key = (caller.token, project_id)
+    return _remembered.get(key) or _remembered.setdefault(key, _read_afresh(caller, project_id))
+"""
+
+
+class Stage:
+    def __init__(self, stack, database, seed, ids, *, break_guard):
+        self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ql3-drill-")))
+        self.cluster = None
+        if database == "postgresql":
+            self.cluster = stack.enter_context(Cluster(min_wal_size="32MB", max_wal_size="64MB"))
+            self.disk = stack.enter_context(SmallDisk(self.cluster.data, 256))
+            stack.callback(self.cluster.kill)
+            self.cluster.create()
+        else:
+            self.disk = stack.enter_context(SmallDisk(self.folder / "root", 64))
+        self.site = Site(self.folder, self.cluster and self.cluster.url())
+        if break_guard:
+            self.site.environment["PYTHONPATH"] = str(self._copy_with_broken_guard())
+        self.provider = stack.enter_context(UnreliableProvider(seed))
+        # The busiest caller has about half of the ids, and so runs into this.
+        self.calls_per_caller = ids * 4 // 10
+        self.command_errors = []
+        self._install()
+        self.servers = [stack.enter_context(Server(self.site, "--ai")) for _ in range(2)]
+
+    def insist(self, *words):
+        """Repeat a command until it succeeds, as an operator would, and return its document."""
+
+        def attempt():
+            finished = self.site.run(*words, "--json")
+            self.command_errors.append(finished.stderr)
+            return finished.status == 0 and finished
+
+        return wait_until(attempt).json
+
+    def wait_until_ready(self):
+        for server in self.servers:
+            with server.client() as client:
+                wait_until(lambda: client.get("/readyz").is_success)
+
+    def wait_until_lost_runs_are_overdue(self):
+        open_runs = "SELECT max(deadline_at_ms) FROM prompts_run WHERE status = 'running'"
+        while deadline_ms := self.site.sql(open_runs)[0][0]:
+            if time.time() * 1000 > deadline_ms + GRACE_MS:
+                return
+            time.sleep(0.5)
+
+    def _install(self):
+        site = self.site
+        site.ok("init")
+        site.add_provider(self.provider.url)
+        site.publish()
+        site.ok("provider", "price", "acme", "m1", "--input", "3", "--output", "15")
+        site.ok("budget", "set", "--window", "day", "--cost", "1000")
+        site.ok(
+            "budget", "set", "--window", "month", "--calls", self.calls_per_caller, "--per-caller"
+        )
+        self.members = {
+            "steady": site.add_member("steady", "operator", type="api_app"),
+            "revocable": site.add_member("revocable", "operator", type="api_app"),
+            "cron": site.add_member("cron", "operator"),
+        }
+
+    def _copy_with_broken_guard(self):
+        copy = self.folder / "broken"
+        for package in ("apps", "qinglong"):
+            shutil.copytree(CHECKOUT / package, copy / package)
+        with (copy / "apps/access/standing.py").open("a") as module:
+            module.write(BROKEN_GUARD)
+        return copy
