@@ -24,7 +24,8 @@ lint: $(VENV)/installed
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/python manage.py makemigrations --check --dry-run
+	QL3_ROOT=/nonexistent QL3_DATABASE_URL= $(BIN)/python -W "ignore:Got an error checking" \
+		manage.py makemigrations --check --dry-run
 
 format: $(VENV)/installed
 	$(BIN)/ruff check --fix-only --quiet .
