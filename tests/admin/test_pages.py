@@ -7,6 +7,7 @@ import re
 import httpx
 import pytest
 
+from qinglong.core.clock import DAY_MS, now_ms
 from tests.support.admin import Visitor, row_ids
 from tests.support.history import write_history
 from tests.support.provider import ANSWER
@@ -202,11 +203,14 @@ def test_the_overview_says_what_is_wrong(site, api, provider, signed_in):
     reason = api.execute("rejected").json()["reason"]
     expiring = site.ok("access", "issue-token", "service", "--expires", "3d")["id"]
     auditor = signed_in("auditor")
+    first_shown_ms = (now_ms() // DAY_MS - 29) * DAY_MS
+    runs = f"prompts_run WHERE admitted_at_ms >= {first_shown_ms}"
     [(executions, tokens)] = site.sql(
-        "SELECT count(*), sum(input_tokens + output_tokens) FROM prompts_run"
+        f"SELECT count(*), sum(input_tokens + output_tokens) FROM {runs}"
     )
-    failures = site.count("prompts_run WHERE status = 'failed'")
-    denials = site.count("audit_securityaudit WHERE outcome <> 'allowed'")
+    failures = site.count(f"{runs} AND status = 'failed'")
+    rows = f"audit_securityaudit WHERE occurred_at_ms >= {first_shown_ms}"
+    denials = site.count(f"{rows} AND outcome <> 'allowed'")
 
     for _ in ("adding up", "added up"):
         shown = words(auditor.page())
