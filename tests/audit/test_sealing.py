@@ -16,7 +16,7 @@ ROWS, CHECKPOINTS, SEALED = "audit_securityaudit", "audit_checkpoint", "audit_se
 def write_row():
     row = SecurityAudit(request_id="r", operation_id="test", outcome="allowed", reasons="test")
     record(row)
-    return row
+    return SecurityAudit.objects.get(event_id=row.event_id)
 
 
 def keep_seal(site, name="kept.json"):
