@@ -8,7 +8,7 @@ from apps.access.roles import Permission
 from apps.audit.indexing import index_rows
 from apps.audit.sealing import KeptCheckpoint, seal_rows
 from apps.audit.verifying import Verdict, verify_trail
-from apps.console.run_totals import total_runs
+from apps.prompts.totals import total_runs
 from qinglong.core.keyrings import KeyringFile
 
 INTACT = "intact"

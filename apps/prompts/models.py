@@ -205,3 +205,40 @@ class Tally(models.Model):
                 fields=["project", "caller_id", "starts_at_ms", "ends_at_ms"], name="one_tally"
             )
         ]
+
+
+class RunTotal(models.Model):
+    """One project's executions on one day, among a range of run ids that has been added up."""
+
+    after_id = models.UUIDField()
+    through_id = models.UUIDField()
+    project_id = models.CharField(max_length=128)
+    day = models.IntegerField(help_text="Days since the epoch, in UTC.")
+    executions = models.IntegerField()
+    failures = models.IntegerField()
+    tokens = models.BigIntegerField()
+    latest_failures = models.TextField(help_text="A few run ids, separated by spaces.")
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["after_id", "project_id", "day"], name="totalled_once")
+        ]
+        indexes = [models.Index(fields=["project_id", "day"], name="total_by_day")]
+
+
+class UseTotal(models.Model):
+    """What one caller was charged for one prompt, in the same day and range as a RunTotal."""
+
+    through_id = models.UUIDField()
+    project_id = models.CharField(max_length=128)
+    day = models.IntegerField()
+    identity = models.ForeignKey(Identity, **_UNLOCKED)
+    package_name = models.CharField(max_length=63)
+    prompt_id = models.CharField(max_length=63)
+    calls = models.IntegerField()
+    estimated_calls = models.IntegerField()
+    tokens = models.BigIntegerField()
+    cost = models.BigIntegerField(help_text="In micros.")
+
+    class Meta:
+        indexes = [models.Index(fields=["project_id", "day"], name="use_by_day")]

@@ -7,10 +7,10 @@ INSPECT = ["prompt", "inspect", "notes"]
 
 
 def test_grant_revoke_and_list(bare_site):
-    bare_site.ok("access", "grant", "mei", "viewer")
-    assert bare_site.ok("access", "grant", "mei", "operator")["bindingVersion"] == 2
+    bare_site.ok("access", "grant", "member", "viewer")
+    assert bare_site.ok("access", "grant", "member", "operator")["bindingVersion"] == 2
     bare_site.ok("access", "grant", "ci", "publisher", "--type", "api_app")
-    bare_site.ok("access", "revoke", "mei")
+    bare_site.ok("access", "revoke", "member")
 
     members = bare_site.ok("access", "list")["members"]
 
@@ -18,7 +18,7 @@ def test_grant_revoke_and_list(bare_site):
         ("ci", "api_app", "publisher"),
         ("owner", "user", "owner"),
     ]
-    assert bare_site.ok("access", "revoke", "mei")["bindingVersion"] == 4
+    assert bare_site.ok("access", "revoke", "member")["bindingVersion"] == 4
 
 
 def test_a_project_keeps_one_owner(bare_site):
@@ -26,7 +26,7 @@ def test_a_project_keeps_one_owner(bare_site):
     assert bare_site.refused("access", "grant", "owner", "admin") == "invalid_request"
     assert bare_site.refused("access", "disable", "owner") == "invalid_request"
 
-    bare_site.ok("access", "grant", "mei", "owner")
+    bare_site.ok("access", "grant", "member", "owner")
     bare_site.ok("access", "revoke", "owner")
     assert bare_site.refused(*INSPECT) == "forbidden"
     # The installation owner can always get back in.
@@ -53,25 +53,27 @@ def test_out_never_overwrites_a_credential(bare_site):
 
 
 ENDINGS = {
-    "by id": lambda site, mei: site.ok("access", "revoke-token", mei.token_id),
-    "from stdin": lambda site, mei: site.ok("access", "revoke-token", "--stdin", stdin=mei.token),
-    "all for": lambda site, mei: site.ok("access", "revoke-token", "--all-for", "mei"),
-    "disabled": lambda site, mei: site.ok("access", "disable", "mei"),
-    "expired": lambda site, mei: site.sql("UPDATE access_credential SET expires_at_ms = 1"),
-    "guessed": lambda site, mei: mei.file.write_text(
-        mei.file.read_text().replace(mei.token[-43:], "A" * 43)
+    "by id": lambda site, member: site.ok("access", "revoke-token", member.token_id),
+    "from stdin": lambda site, member: site.ok(
+        "access", "revoke-token", "--stdin", stdin=member.token
+    ),
+    "all for": lambda site, member: site.ok("access", "revoke-token", "--all-for", "member"),
+    "disabled": lambda site, member: site.ok("access", "disable", "member"),
+    "expired": lambda site, member: site.sql("UPDATE access_credential SET expires_at_ms = 1"),
+    "guessed": lambda site, member: member.file.write_text(
+        member.file.read_text().replace(member.token[-43:], "A" * 43)
     ),
 }
 
 
 @pytest.mark.parametrize("ending", ENDINGS)
 def test_a_token_that_has_ended_is_rejected_without_a_subject(bare_site, ending):
-    mei = bare_site.add_member("mei", "operator")
-    bare_site.ok(*INSPECT, *mei.flags)
+    member = bare_site.add_member("member", "operator")
+    bare_site.ok(*INSPECT, *member.flags)
 
-    ENDINGS[ending](bare_site, mei)
+    ENDINGS[ending](bare_site, member)
 
-    assert bare_site.refused(*INSPECT, *mei.flags) == "authentication_required"
+    assert bare_site.refused(*INSPECT, *member.flags) == "authentication_required"
     last = "SELECT outcome, subject_id, authentication_id FROM audit_securityaudit ORDER BY id DESC"
     assert bare_site.sql(last)[0] == ("authentication_rejected", None, None)
 
@@ -86,61 +88,63 @@ def test_a_token_given_as_an_id_is_not_recorded(bare_site):
 
 
 def test_an_admin_gains_no_higher_role(bare_site):
-    mei = bare_site.add_member("mei", "admin")
+    member = bare_site.add_member("member", "admin")
     bare_site.add_member("boss", "owner")
 
     for words in (
-        ["grant", "mei", "owner"],
+        ["grant", "member", "owner"],
         ["grant", "boss", "viewer"],
         ["revoke", "boss"],
         ["issue-token", "boss"],
         ["revoke-token", "--all-for", "boss"],
         ["archive-project", "default"],
     ):
-        assert bare_site.refused("access", *words, *mei.flags) == "forbidden"
+        assert bare_site.refused("access", *words, *member.flags) == "forbidden"
 
 
 def test_a_token_never_outranks_its_issuer(bare_site):
-    mei, file = bare_site.add_member("mei", "admin"), bare_site.root / "lin.json"
-    bare_site.ok("access", "grant", "lin", "viewer", *mei.flags)
-    bare_site.ok("access", "issue-token", "lin", "--out", file, *mei.flags)
+    member, file = bare_site.add_member("member", "admin"), bare_site.root / "colleague.json"
+    bare_site.ok("access", "grant", "colleague", "viewer", *member.flags)
+    bare_site.ok("access", "issue-token", "colleague", "--out", file, *member.flags)
 
-    bare_site.ok("access", "grant", "lin", "owner")
+    bare_site.ok("access", "grant", "colleague", "owner")
 
-    assert bare_site.refused("access", "grant", "mei", "owner", "--credential", file) == "forbidden"
+    assert (
+        bare_site.refused("access", "grant", "member", "owner", "--credential", file) == "forbidden"
+    )
 
 
 def test_an_admin_gains_nothing_in_another_project(bare_site):
     bare_site.ok("access", "add-project", "other")
-    stranger = bare_site.add_member("lin", "owner", project="other")
-    mei, file = bare_site.add_member("mei", "admin"), bare_site.root / "as-lin.json"
-    bare_site.ok("access", "grant", "lin", "viewer", *mei.flags)
-    bare_site.ok("access", "issue-token", "lin", "--out", file, *mei.flags)
+    stranger = bare_site.add_member("colleague", "owner", project="other")
+    member, file = bare_site.add_member("member", "admin"), bare_site.root / "as-colleague.json"
+    bare_site.ok("access", "grant", "colleague", "viewer", *member.flags)
+    bare_site.ok("access", "issue-token", "colleague", "--out", file, *member.flags)
 
-    for credential in (mei.file, file):
-        for words in (INSPECT, ["audit", "list"], ["access", "grant", "mei", "viewer"]):
+    for credential in (member.file, file):
+        for words in (INSPECT, ["audit", "list"], ["access", "grant", "member", "viewer"]):
             there, nowhere = (
                 bare_site.run(*words, "--credential", credential, "--project", project, "--json")
                 for project in ("other", "nowhere")
             )
             assert (there.reason, there) == ("forbidden", nowhere)
     assert (
-        bare_site.refused("access", "revoke-token", stranger.token_id, *mei.flags)
+        bare_site.refused("access", "revoke-token", stranger.token_id, *member.flags)
         == "invalid_request"
     )
-    assert bare_site.ok("access", "revoke-token", "--all-for", "lin", *mei.flags)["revoked"] != [
-        stranger.token_id
-    ]
+    assert bare_site.ok("access", "revoke-token", "--all-for", "colleague", *member.flags)[
+        "revoked"
+    ] != [stranger.token_id]
     bare_site.ok(*INSPECT, *stranger.flags, "--project", "other")
 
 
-@pytest.mark.parametrize("name", ["mei", "owner"])
+@pytest.mark.parametrize("name", ["member", "owner"])
 def test_what_spans_projects_needs_the_roots_own_credential(site, name):
     member = site.add_member(name, "owner")
 
     for words in (
         ["access", "add-project", "other"],
-        ["access", "disable", "mei"],
+        ["access", "disable", "member"],
         ["feature", "deactivate"],
         ["provider", "add", "x", "--base-url", "https://x.example", "--model", "m", "--no-key"],
         ["provider", "update", "acme", "--base-url", "https://x.example"],
@@ -158,25 +162,25 @@ def test_an_archived_project_can_only_be_read(site):
 
 
 def test_an_audit_row_has_every_column(bare_site):
-    mei = bare_site.add_member("mei", "viewer")
-    bare_site.refused(*INSPECT, *mei.flags)
+    member = bare_site.add_member("member", "viewer")
+    bare_site.refused(*INSPECT, *member.flags)
 
     row = bare_site.ok("audit", "list")["events"][0]
 
     expected = {
         "operationId": "prompt.inspect",
         "projectId": "default",
-        "subject": {"type": "user", "id": "mei"},
-        "authenticationId": f"local_credential:{mei.token_id}",
+        "subject": {"type": "user", "id": "member"},
+        "authenticationId": f"local_credential:{member.token_id}",
         "outcome": "denied",
         "reasons": ["permission_missing"],
         "fence": {"projectVersion": 1, "bindingVersion": 1},
         "target": "notes",
-        "credentialId": mei.token_id,
+        "credentialId": member.token_id,
     }
     assert {key: row[key] for key in expected} == expected
     assert len(row["mac"]) == 64
-    assert bare_site.refused("audit", "list", *mei.flags) == "forbidden"
+    assert bare_site.refused("audit", "list", *member.flags) == "forbidden"
 
 
 def test_a_name_cannot_command_the_terminal(bare_site):

@@ -83,7 +83,7 @@ def test_readers_that_index_at_once_index_each_row_once(busy_site):
     groups = busy_site.sql("SELECT row_ids FROM audit_rowgroup")
     indexed = [row_id for (row_ids,) in groups for row_id in row_ids.split()]
     assert len(indexed) == len(set(indexed)) > 3800
-    totalled = busy_site.sql("SELECT sum(executions) FROM console_runtotal")
+    totalled = busy_site.sql("SELECT sum(executions) FROM prompts_runtotal")
     assert totalled == [(busy_site.count("prompts_run"),)]
 
 

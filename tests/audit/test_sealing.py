@@ -203,7 +203,7 @@ def test_a_kept_checkpoint_may_be_saved_in_any_layout_but_must_be_ours(trail):
 
 
 def test_sealing_and_verifying_need_an_installation_owner(bare_site):
-    mei = bare_site.add_member("mei", "owner")
+    member = bare_site.add_member("member", "owner")
 
-    assert bare_site.refused("audit", "seal", *mei.flags) == "forbidden"
-    assert bare_site.refused("audit", "verify", *mei.flags) == "forbidden"
+    assert bare_site.refused("audit", "seal", *member.flags) == "forbidden"
+    assert bare_site.refused("audit", "verify", *member.flags) == "forbidden"

@@ -99,7 +99,7 @@ def test_a_call_in_flight_is_never_made_again(site, provider, elsewhere):
 
 @pytest.mark.sqlite
 def test_the_whole_root_comes_back_private(site, elsewhere):
-    member = site.add_member("mei", "operator")
+    member = site.add_member("member", "operator")
     (site.root / "jobs").mkdir()
     (site.root / "jobs/夜间.sh").write_text("true")
     (site.root / "jobs/夜间.sh").chmod(0o755)
@@ -134,7 +134,7 @@ def test_a_manifest_outside_the_root_comes_along(site, elsewhere):
 @pytest.mark.sqlite
 def test_backup_overwrites_nothing_and_is_the_installation_owners(site, archive):
     content = archive.read_bytes()
-    flags = site.add_member("mei", "owner").flags
+    flags = site.add_member("member", "owner").flags
 
     assert site.refused("backup", archive) == "invalid_request"
     assert site.refused("backup", site.root / "inside.zip") == "invalid_request"

@@ -228,7 +228,7 @@ def test_replication_and_logins(postgres_programs, tmp_path):
 
 def test_without_a_credential_the_open_checks_still_run(site):
     site.ok("access", "issue-token", "owner", "--expires", "1d")
-    flags = site.add_member("mei", "owner").flags
+    flags = site.add_member("member", "owner").flags
     assert doctor(site, *flags)["tokens"]["status"] == "skipped"
     (site.root / "credential.json").unlink()
 

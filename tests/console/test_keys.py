@@ -191,7 +191,7 @@ def test_a_replica_that_holds_the_staged_keys_serves_on_after_activation(site, p
 def test_a_copy_of_the_root_that_lags_cannot_rotate(site, kind):
     replica = copy_of_root(site)
     site.ok("keys", "rotate", kind)
-    site.execute(*KEEP, *site.add_member("mei", "operator").flags)
+    site.execute(*KEEP, *site.add_member("member", "operator").flags)
 
     assert "out of date" in replica.run("keys", "rotate", kind).stderr
     assert [each["active"] for each in replica.ok("keys", "list")["keys"]] == [1] * 4
@@ -305,7 +305,7 @@ def test_a_lagging_copy_issues_no_token_under_a_retired_pepper(site):
 
 
 def test_a_project_owner_may_not_touch_the_keys(bare_site):
-    flags = bare_site.add_member("mei", "owner").flags
+    flags = bare_site.add_member("member", "owner").flags
 
     for words in (["rotate", "secrets"], ["activate", "audit"], ["retire-pepper", 1], ["list"]):
         assert bare_site.refused("keys", *words, *flags) == "forbidden"

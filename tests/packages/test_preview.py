@@ -79,8 +79,8 @@ def test_partials_take_arguments_roles_and_indentation(author):
         items="{{#each this}}\n- {{this}}\n{{/each}}\n",
     )
 
-    assert author.messages(name="Mei", xs="[1, 2]") == [
-        ("system", "Help Mei.\n"),
+    assert author.messages(name="Support", xs="[1, 2]") == [
+        ("system", "Help Support.\n"),
         ("user", "List:\n  - 1\n  - 2\n"),
     ]
 

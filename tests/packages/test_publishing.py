@@ -72,7 +72,7 @@ def test_publishing_again_mends_a_damaged_publication(site):
 
 def test_who_may_publish_and_list(site, tmp_path):
     publish = ["package", "publish", write_package(tmp_path / "second", SECOND)]
-    operator, publisher = site.add_member("mei", "operator"), site.add_member("ci", "publisher")
+    operator, publisher = site.add_member("member", "operator"), site.add_member("ci", "publisher")
 
     assert site.refused(*publish, *operator.flags) == "forbidden"
     site.ok(*publish, *publisher.flags)

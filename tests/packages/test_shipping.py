@@ -113,7 +113,7 @@ def test_diff_shows_prompts_and_partials(site, author):
 
 
 def test_a_diff_needs_the_permission_to_read_templates(site):
-    operator, publisher = site.add_member("mei", "operator"), site.add_member("ci", "publisher")
+    operator, publisher = site.add_member("member", "operator"), site.add_member("ci", "publisher")
 
     assert site.refused("package", "diff", "notes", 1, 1, *operator.flags) == "forbidden"
     site.ok("package", "diff", "notes", 1, 1, *publisher.flags)
@@ -125,7 +125,7 @@ def test_rollback_is_a_new_generation_with_the_old_content(site, provider):
     site.publish(json_prompt("Second {{text}}", "text"))
     rollback = ["package", "rollback", "notes", "--to", 1]
 
-    assert site.refused(*rollback, *site.add_member("mei", "operator").flags) == "forbidden"
+    assert site.refused(*rollback, *site.add_member("member", "operator").flags) == "forbidden"
     assert site.ok(*rollback)["generation"] == 3
     assert site.ok(*rollback)["changed"] is False
     site.execute(request_id="req-2")

@@ -21,25 +21,27 @@ def after_planning(monkeypatch):
 
 
 REVOCATIONS = {
-    "credential_revoked": lambda site, mei: site.ok("access", "revoke-token", mei.token_id),
-    "identity_disabled": lambda site, mei: site.ok("access", "disable", "mei"),
-    "pepper_retired": lambda site, mei: site.sql("UPDATE access_pepper SET retired = TRUE"),
-    "project_archived": lambda site, mei: site.ok("access", "archive-project", "default"),
-    "subject_unbound": lambda site, mei: site.ok("access", "revoke", "mei"),
-    "permission_missing": lambda site, mei: site.ok("access", "grant", "mei", "viewer"),
-    "authorization_fence_conflict": lambda site, mei: site.ok("access", "grant", "mei", "admin"),
-    "provider_not_configured": lambda site, mei: site.ok("provider", "revoke", "acme"),
-    "package_withdrawn": lambda site, mei: site.ok("package", "withdraw", "notes"),
-    "ai_inactive": lambda site, mei: site.ok("feature", "deactivate"),
+    "credential_revoked": lambda site, member: site.ok("access", "revoke-token", member.token_id),
+    "identity_disabled": lambda site, member: site.ok("access", "disable", "member"),
+    "pepper_retired": lambda site, member: site.sql("UPDATE access_pepper SET retired = TRUE"),
+    "project_archived": lambda site, member: site.ok("access", "archive-project", "default"),
+    "subject_unbound": lambda site, member: site.ok("access", "revoke", "member"),
+    "permission_missing": lambda site, member: site.ok("access", "grant", "member", "viewer"),
+    "authorization_fence_conflict": lambda site, member: site.ok(
+        "access", "grant", "member", "admin"
+    ),
+    "provider_not_configured": lambda site, member: site.ok("provider", "revoke", "acme"),
+    "package_withdrawn": lambda site, member: site.ok("package", "withdraw", "notes"),
+    "ai_inactive": lambda site, member: site.ok("feature", "deactivate"),
 }
 
 
 @pytest.mark.parametrize("cause", REVOCATIONS)
 def test_a_revocation_after_planning_stops_the_admission(site, provider, after_planning, cause):
-    mei = site.add_member("mei", "operator")
-    after_planning(lambda: REVOCATIONS[cause](site, mei))
+    member = site.add_member("member", "operator")
+    after_planning(lambda: REVOCATIONS[cause](site, member))
 
-    assert site.execute(*mei.flags).status == 1
+    assert site.execute(*member.flags).status == 1
 
     assert provider.calls == []
     assert site.count("prompts_run") == 0
@@ -63,11 +65,11 @@ def test_the_loser_of_a_race_replays(site, provider, after_planning):
 
 
 def test_a_replay_needs_current_access(site):
-    mei = site.add_member("mei", "operator")
-    site.execute(*mei.flags)
-    site.ok("access", "revoke", "mei")
+    member = site.add_member("member", "operator")
+    site.execute(*member.flags)
+    site.ok("access", "revoke", "member")
 
-    assert site.execute(*mei.flags).reason == "forbidden"
+    assert site.execute(*member.flags).reason == "forbidden"
 
 
 @pytest.mark.parametrize("identity_type", ["api_app", "mcp_client", "agent"])
@@ -82,29 +84,29 @@ def test_only_a_user_executes_from_the_command_line(site, provider, identity_typ
 
 
 def test_the_credential_must_be_private_and_inside_the_root(site, provider):
-    mei = site.add_member("mei", "operator")
-    outside = mei.file.rename(site.folder / "mei.json")
+    member = site.add_member("member", "operator")
+    outside = member.file.rename(site.folder / "member.json")
     assert "inside the root" in site.execute("--credential", outside).json["message"]
 
-    outside.rename(mei.file).chmod(0o640)
-    assert "mode 0640" in site.execute(*mei.flags).json["message"]
+    outside.rename(member.file).chmod(0o640)
+    assert "mode 0640" in site.execute(*member.flags).json["message"]
     assert provider.calls == []
 
 
 @pytest.mark.parametrize("role", ["viewer", "publisher", "auditor"])
 def test_a_role_without_the_permissions_makes_no_call(site, provider, role):
-    assert site.execute(*site.add_member("mei", role).flags).reason == "forbidden"
+    assert site.execute(*site.add_member("member", role).flags).reason == "forbidden"
     assert provider.calls == []
 
 
 @pytest.mark.parametrize("lacking", ["run.start", "model.invoke", "secret.use"])
 def test_each_of_the_three_permissions_is_needed(site, provider, monkeypatch, lacking):
     # No role holds just two of them, so one is made to.
-    mei = site.add_member("mei", "operator")
+    member = site.add_member("member", "operator")
     narrowed = Role.OPERATOR.permissions - {Permission(lacking)}
     monkeypatch.setitem(roles._PERMISSIONS, Role.OPERATOR, narrowed)
 
-    assert lacking in site.execute(*mei.flags).json["message"]
+    assert lacking in site.execute(*member.flags).json["message"]
     assert provider.calls == []
 
 

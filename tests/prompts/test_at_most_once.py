@@ -60,7 +60,7 @@ def test_a_changed_request_is_a_conflict(site, provider, flags):
 def test_another_caller_cannot_replay_an_id(site):
     site.execute()
 
-    assert site.execute(*site.add_member("mei", "admin").flags).reason == "request_conflict"
+    assert site.execute(*site.add_member("member", "admin").flags).reason == "request_conflict"
 
 
 def test_a_request_id_belongs_to_one_project(site, provider):

@@ -2,7 +2,8 @@ import pytest
 
 from apps.prompts.budgets.limits import window_around
 from apps.prompts.budgets.money import format_money, micros
-from qinglong.core.clock import format_time
+from qinglong.core.clock import format_time, now_ms
+from tests.support.history import write_history
 from tests.support.provider import completion
 
 SMALL = ["--max-output-tokens", "100"]
@@ -103,7 +104,10 @@ def test_a_new_budget_counts_what_the_window_has_already_used(site, provider):
 
 
 def test_budgets_per_caller_and_per_project_hold_together(site):
-    mei, lin = site.add_member("mei", "operator"), site.add_member("lin", "operator")
+    member, colleague = (
+        site.add_member("member", "operator"),
+        site.add_member("colleague", "operator"),
+    )
     budget(site, "--calls", 2, "--per-caller")
     budget(site, "--calls", 3)
     budget(site, "--tokens", 1_000_000, window="minute")
@@ -112,16 +116,19 @@ def test_budgets_per_caller_and_per_project_hold_together(site):
         finished = site.execute(*member.flags, request_id=request_id)
         return finished.json["message"].split(" budget")[0] if finished.status else "ran"
 
-    assert [run(mei, name) for name in "abc"] == ["ran", "ran", "Your"]
-    assert [run(lin, name) for name in "de"] == ["ran", "The project's"]
+    assert [run(member, name) for name in "abc"] == ["ran", "ran", "Your"]
+    assert [run(colleague, name) for name in "de"] == ["ran", "The project's"]
     shown = site.ok("budget", "show")
-    assert {name: use["calls"] for name, use in shown["byCaller"].items()} == {"lin": 1, "mei": 2}
+    assert {name: use["calls"] for name, use in shown["byCaller"].items()} == {
+        "colleague": 1,
+        "member": 2,
+    }
     assert shown["byPrompt"]["notes/digest"]["tokens"] == 45
     assert "2 of 2" in site.run("budget", "show").stdout
-    assert site.refused("budget", "clear", *mei.flags) == "forbidden"
+    assert site.refused("budget", "clear", *member.flags) == "forbidden"
 
     site.ok("budget", "clear", "--window", "month")
-    assert [run(lin, "e"), run(mei, "f")] == ["ran", "Your"]
+    assert [run(colleague, "e"), run(member, "f")] == ["ran", "Your"]
 
 
 def test_a_window_starts_afresh(site, monkeypatch):
@@ -167,3 +174,21 @@ def test_a_month_is_the_calendars():
 )
 def test_money_is_exact(text, amount):
     assert (micros(text), format_money(amount)) == (amount, text)
+
+
+@pytest.mark.parametrize("window", ["hour", "day", "month"])
+def test_use_is_the_same_once_old_runs_are_totalled(site, service, window):
+    write_history(7000)
+    site.execute()
+    start, end = window_around(window, now_ms())
+    expected = site.sql(
+        "SELECT name, count(*), sum(charged_tokens), coalesce(sum(cost_micros), 0) "
+        "FROM prompts_run JOIN access_identity identity ON identity.id = identity_id "
+        f"WHERE spent <> 'no' AND admitted_at_ms BETWEEN {start} AND {end - 1} "
+        "GROUP BY name ORDER BY name"
+    )
+
+    shown = site.ok("budget", "show", "--window", window)
+
+    assert site.count("prompts_usetotal")
+    assert [(name, *use.values()) for name, use in shown["byCaller"].items()] == expected

@@ -143,7 +143,7 @@ def test_an_unsafe_command_file_is_refused(site, provider, cause):
 
 
 def test_a_denial_is_audited_under_the_failure_event_id(site):
-    event_id, viewer = str(uuid.uuid4()), site.add_member("lin", "viewer")
+    event_id, viewer = str(uuid.uuid4()), site.add_member("colleague", "viewer")
     command = write_command(
         site, options={"credentialFilePath": viewer.file}, failureAuditEventId=event_id
     )

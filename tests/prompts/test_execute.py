@@ -182,7 +182,7 @@ def test_a_terminal_sees_the_wait_and_no_control_characters_from_the_model(site,
 
 
 def test_nothing_said_is_stored_or_shown(site, provider):
-    member = site.add_member("mei", "operator")
+    member = site.add_member("member", "operator")
     value, answer = "marker-of-the-value", "marker-of-the-answer"
     provider.answers(answer)
     assert site.execute(*member.flags, text=value).status == 0

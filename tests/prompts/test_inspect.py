@@ -45,9 +45,9 @@ def test_an_unknown_package_is_not_found_and_a_withdrawn_one_is_still_listed(sit
 
 
 def test_it_needs_model_invoke_and_is_audited_either_way(site):
-    site.ok(*INSPECT, *site.add_member("mei", "operator").flags)
+    site.ok(*INSPECT, *site.add_member("member", "operator").flags)
 
-    assert site.refused(*INSPECT, *site.add_member("lin", "viewer").flags) == "forbidden"
+    assert site.refused(*INSPECT, *site.add_member("colleague", "viewer").flags) == "forbidden"
     assert site.audit("prompt.inspect") == [
         ("allowed", "role_grant"),
         ("denied", "permission_missing"),

@@ -33,7 +33,7 @@ def test_a_kept_answer_is_given_again_through_an_audited_read(site, provider):
 
 
 def test_only_its_asker_and_admins_may_read_it(site):
-    asker = site.add_member("mei", "operator")
+    asker = site.add_member("member", "operator")
     site.execute(*KEEP, *asker.flags)
 
     for role in ("operator", "viewer", "auditor"):

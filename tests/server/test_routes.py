@@ -177,7 +177,7 @@ def test_who_may_not_execute(site, server, provider):
     expected = {
         None: (401, "authentication_required"),
         root_token: (401, "authentication_required"),
-        site.add_member("lin", "viewer").token: (403, "forbidden"),
+        site.add_member("colleague", "viewer").token: (403, "forbidden"),
         site.add_member("bot", "operator", type="agent").token: (403, "approval_required"),
     }
 

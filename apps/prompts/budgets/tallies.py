@@ -6,8 +6,10 @@ needs it. A missing one is added up from the runs, once.
 
 from collections.abc import Mapping
 from typing import Any, NamedTuple
+from uuid import UUID
 
-from django.db.models import Count, QuerySet, Sum
+from django.db.models import Count, QuerySet, Sum, Value
+from django.db.models.functions import Concat
 
 from apps.prompts.budgets.limits import Use
 from apps.prompts.models import Run, RunStatus, Tally
@@ -52,12 +54,14 @@ def add_settled(run: Run) -> None:
         add_to_tallies(run)
 
 
-def charged_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
-    admitted_within = {
-        "id__gte": Run.first_id_at(starts_at_ms),
-        "id__lt": Run.first_id_at(ends_at_ms),
-    }
-    return Run.objects.filter(project_id=project_id, **admitted_within).exclude(spent=Spent.NO)
+def charged_runs(
+    project_id: str, starts_at_ms: int, ends_at_ms: int, *, after_id: UUID | None = None
+) -> QuerySet[Run]:
+    first_id = max(Run.first_id_at(starts_at_ms), UUID(int=after_id.int + 1 if after_id else 0))
+    runs = Run.objects.filter(id__gte=first_id, id__lt=Run.first_id_at(ends_at_ms))
+    # The Concat keeps a planner to that range of ids, and off the index of all the project's runs.
+    runs = runs.alias(owner=Concat("project_id", Value(""))).filter(owner=project_id)
+    return runs.exclude(spent=Spent.NO)
 
 
 def use_from(totals: Mapping[str, Any]) -> Use:

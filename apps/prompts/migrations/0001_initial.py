@@ -1,4 +1,5 @@
 import django.db.models.deletion
+from django.conf import settings
 from django.db import migrations, models
 from django.db.backends.base.schema import BaseDatabaseSchemaEditor
 
@@ -20,6 +21,7 @@ class Migration(migrations.Migration):
     dependencies = [
         ("access", "0001_initial"),
         ("packages", "0001_initial"),
+        migrations.swappable_dependency(settings.AUTH_USER_MODEL),
     ]
 
     operations = [
@@ -75,7 +77,7 @@ class Migration(migrations.Migration):
                         db_index=False,
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="+",
-                        to="access.identity",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
                 (
@@ -181,6 +183,36 @@ class Migration(migrations.Migration):
             },
         ),
         migrations.CreateModel(
+            name="RunTotal",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("after_id", models.UUIDField()),
+                ("through_id", models.UUIDField()),
+                ("project_id", models.CharField(max_length=128)),
+                ("day", models.IntegerField(help_text="Days since the epoch, in UTC.")),
+                ("executions", models.IntegerField()),
+                ("failures", models.IntegerField()),
+                ("tokens", models.BigIntegerField()),
+                (
+                    "latest_failures",
+                    models.TextField(help_text="A few run ids, separated by spaces."),
+                ),
+            ],
+            options={
+                "indexes": [models.Index(fields=["project_id", "day"], name="total_by_day")],
+                "constraints": [
+                    models.UniqueConstraint(
+                        fields=("after_id", "project_id", "day"), name="totalled_once"
+                    )
+                ],
+            },
+        ),
+        migrations.CreateModel(
             name="Tally",
             fields=[
                 (
@@ -203,6 +235,36 @@ class Migration(migrations.Migration):
                         on_delete=django.db.models.deletion.DO_NOTHING,
                         related_name="+",
                         to="access.project",
+                    ),
+                ),
+            ],
+        ),
+        migrations.CreateModel(
+            name="UseTotal",
+            fields=[
+                (
+                    "id",
+                    models.BigAutoField(
+                        auto_created=True, primary_key=True, serialize=False, verbose_name="ID"
+                    ),
+                ),
+                ("through_id", models.UUIDField()),
+                ("project_id", models.CharField(max_length=128)),
+                ("day", models.IntegerField()),
+                ("package_name", models.CharField(max_length=63)),
+                ("prompt_id", models.CharField(max_length=63)),
+                ("calls", models.IntegerField()),
+                ("estimated_calls", models.IntegerField()),
+                ("tokens", models.BigIntegerField()),
+                ("cost", models.BigIntegerField(help_text="In micros.")),
+                (
+                    "identity",
+                    models.ForeignKey(
+                        db_constraint=False,
+                        db_index=False,
+                        on_delete=django.db.models.deletion.DO_NOTHING,
+                        related_name="+",
+                        to=settings.AUTH_USER_MODEL,
                     ),
                 ),
             ],
@@ -287,6 +349,10 @@ class Migration(migrations.Migration):
             constraint=models.UniqueConstraint(
                 fields=("project", "caller_id", "starts_at_ms", "ends_at_ms"), name="one_tally"
             ),
+        ),
+        migrations.AddIndex(
+            model_name="usetotal",
+            index=models.Index(fields=["project_id", "day"], name="use_by_day"),
         ),
         migrations.RunPython(vacuum_runs_often, migrations.RunPython.noop),
     ]

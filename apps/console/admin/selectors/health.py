@@ -11,9 +11,10 @@ from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.sealing import is_authentic, last_seal
 from apps.audit.searching import Filter, newest_rows, refusals_by_day
 from apps.audit.verifying import has_valid_mac
+from apps.console.admin.selectors.activity import Activity, read_activity
 from apps.console.audit_review import STRETCHES_PER_READ, Review, read_listing
 from apps.console.audit_seals import INTACT
-from apps.console.run_totals import Activity, read_activity, total_runs
+from apps.prompts.totals import total_runs
 from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.keyrings import KeyringFile
 
