@@ -2,10 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test bench drill-ha drill-faults lint format lock reference screenshots
+.PHONY: demo test bench bench-scale drill-ha drill-faults lint format lock reference screenshots
 
-demo: .venv-demo/installed
-	.venv-demo/bin/ql3 demo $(ARGS)
+demo: .venv-local/installed
+	.venv-local/bin/ql3 demo $(ARGS)
 
 test: $(VENV)/installed
 	$(BIN)/python -m pytest --numprocesses auto $(ARGS)
@@ -16,8 +16,15 @@ drill-ha: $(VENV)/installed
 drill-faults: $(VENV)/installed
 	$(BIN)/python -m drills.faults $(ARGS)
 
-bench: $(VENV)/installed
+bench: $(VENV)/installed .venv-local/installed .venv-server/installed
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+
+bench-scale: $(VENV)/installed .venv-server/installed
+	$(BIN)/python -m benchmarks.execution_scale
+	$(BIN)/python -m benchmarks.package_scale
+	$(BIN)/python -m benchmarks.package_scale --postgresql
+	$(BIN)/python -m benchmarks.audit_scale
+	$(BIN)/python -m benchmarks.audit_scale --postgresql
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
@@ -56,5 +63,8 @@ endef
 $(VENV)/installed: requirements/dev.txt
 	$(call install,$(VENV),$<)
 
-.venv-demo/installed: requirements/local.txt
-	$(call install,.venv-demo,$<)
+.venv-local/installed: requirements/local.txt
+	$(call install,.venv-local,$<)
+
+.venv-server/installed: requirements/server.txt
+	$(call install,.venv-server,$<)

@@ -17,7 +17,7 @@ from benchmarks.processes import Command
 from tests.support.postgres import free_port
 from tests.support.provider import ANSWER
 from tests.support.server import PROJECT, Server
-from tests.support.site import CHECKOUT, KEY, SCRIPTS, Site, clean_environment
+from tests.support.site import CHECKOUT, KEY, Site, clean_environment
 from tests.support.waiting import wait_until
 
 LOG_LINE = "2026-01-05T03:10:07Z ERROR backup: upload of volume 7 timed out after 30 s\n"
@@ -41,9 +41,10 @@ class Service:
     endpoint: Callable[[str], Endpoint]
 
 
-def our_site(folder, provider_url, database_url=None):
+def our_site(folder, provider_url, database_url=None, *, install="server"):
+    """It runs from what a user would install: Django and DRF load more where they find more."""
     folder.mkdir()
-    site = Site(folder, database_url)
+    site = Site(folder, database_url, scripts=CHECKOUT / f".venv-{install}/bin")
     site.ok("init")
     site.add_provider(provider_url, models=SECONDS)
     site.ok("package", "publish", CHECKOUT / "examples/ops")
@@ -66,12 +67,12 @@ def our_service(site):
 
 
 def our_execute(site, *flags, log=LOG, expected=ANSWER):
-    words = [SCRIPTS / "ql3", "prompt", "execute", "ops/summarize-log", *flags]
+    words = [site.ql3, "prompt", "execute", "ops/summarize-log", *flags]
     return Command(words, site.environment, expected, stdin=log)
 
 
 def our_inspect(site):
-    return Command([SCRIPTS / "ql3", "prompt", "inspect", "ops"], site.environment, "summarize-log")
+    return Command([site.ql3, "prompt", "inspect", "ops"], site.environment, "summarize-log")
 
 
 @contextmanager

@@ -75,7 +75,7 @@ def compare_servers(peers, folder, provider_url, rounds, seconds):
 
 
 def compare_commands(peers, folder, provider_url, runs):
-    site = contenders.our_site(folder / "local", provider_url)
+    site = contenders.our_site(folder / "local", provider_url, install="local")
     commands = {
         "execute": contenders.our_execute(site),
         "inspect": contenders.our_inspect(site),

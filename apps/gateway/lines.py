@@ -44,7 +44,9 @@ class Line:
         self.sent = self.expired = False
         timeout = {"connect": min(seconds, CONNECT_TIMEOUT_SECONDS)}
         extensions = {"timeout": timeout, "trace": self._trace}
-        request = httpx.Request("POST", url, headers=headers, content=body, extensions=extensions)
+        request = httpx.Request(
+            "POST", _parsed(url), headers=headers, content=body, extensions=extensions
+        )
         with (
             watchdog(seconds, self._expire),
             closing(self._transport.handle_request(request)) as response,
@@ -70,6 +72,8 @@ class Line:
                 # Not SSLSocket's own method, which drops TLS before it closes.
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
 
+
+_parsed = lru_cache(maxsize=128)(httpx.URL)
 
 _idle: list[Line] = []
 _idle_lock = threading.Lock()

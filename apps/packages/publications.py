@@ -1,6 +1,7 @@
 """Reading stored publications, each checked against its digest."""
 
 import hashlib
+from collections.abc import Callable
 from functools import lru_cache
 
 import msgspec
@@ -11,7 +12,7 @@ from apps.packages.models import Publication, State
 from qinglong.core.documents import Document
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.core.statements import run_statement
+from qinglong.core.statements import queue_statement, run_statement
 
 # LIMIT 2 lets a duplicate be noticed, where LIMIT 1 would pick one of the two.
 _CURRENT = """
@@ -55,11 +56,19 @@ def read_current(project_id: str, package_name: str) -> Published | None:
     return _verified(document, digest, project_id, package_name)
 
 
-def find_current(project_id: str, package_name: str) -> Current | None:
-    rows = run_statement(_HEAD_QUERY, project_id, package_name)
-    if len(rows) > 1:
+def ask_for_current(project_id: str, package_name: str) -> Callable[[], Current]:
+    """The question travels with the next statement."""
+    rows = queue_statement(_HEAD_QUERY, project_id, package_name)
+
+    def current() -> Current:
+        match rows():
+            case []:
+                raise package_not_found(project_id, package_name)
+            case [row]:
+                return Current(*row)
         raise _damaged(package_name)
-    return Current(*rows[0]) if rows else None
+
+    return current
 
 
 @lru_cache(maxsize=32)

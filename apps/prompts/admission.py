@@ -15,7 +15,7 @@ from apps.prompts.models import Price, Run
 from apps.prompts.planning import Plan
 from apps.prompts.receipts import admission_receipt
 from apps.prompts.settlement import settle_failure
-from apps.prompts.statements import read_terms
+from apps.prompts.statements import ask_for_terms
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from apps.secrets.provider_keys import require_usable
 from qinglong.core.clock import now_ms
@@ -53,19 +53,19 @@ def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
 def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     target, provider = plan.request.target, plan.call.provider
     lock_authority(target.project_id, Lock.SHARED)
+    read_terms = ask_for_terms(plan)
     planned_under = action.decision.fence
     decision = action.decide()
     if decision.fence != planned_under:
         message = "Your access changed while the request was being planned."
         raise Denial("authorization_fence_conflict", message, hint="Send the request again.")
     require_ai_active(decision)
-    run = _new_run(plan, attempt, decision.subject.id)
-    if (terms := read_terms(run)) is None:
+    if (terms := read_terms()) is None:
         raise Overtaken
     binding = require_usable(
         terms.binding, project_id=target.project_id, provider=provider.name, origin=provider.origin
     )
-    run.audit_event_id = action.record_allowed().event_id
+    run = _new_run(plan, attempt, decision.subject.id, action.record_allowed().event_id)
     charge(run, upper_bound(plan.call), terms.price)
     try:
         insert(run, wait=True)
@@ -76,7 +76,7 @@ def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     return Admitted(run, plan, binding, terms.route, terms.price)
 
 
-def _new_run(plan: Plan, attempt: int, identity_id: int) -> Run:
+def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UUID) -> Run:
     admitted_at_ms = now_ms()
     return Run(
         id=uuid.UUID(int=Run.first_id_at(admitted_at_ms).int + secrets.randbits(80)),
@@ -84,6 +84,7 @@ def _new_run(plan: Plan, attempt: int, identity_id: int) -> Run:
         request_id=plan.request.request_id,
         attempt=attempt,
         identity_id=identity_id,
+        audit_event_id=audit_event_id,
         trace_id=plan.request.trace_id,
         publication_id=plan.publication.publication_id,
         package_name=plan.request.target.package_name,

@@ -10,6 +10,7 @@ from apps.access.roles import Permission
 from apps.gateway.calls import Failure, Reply
 from apps.gateway.client import Exchange
 from apps.packages.answers import check_answer
+from apps.packages.publications import ask_for_current
 from apps.prompts.admission import Admitted, Overtaken, admit
 from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
@@ -101,13 +102,14 @@ def _begin(
 
 def _claim_or_replay(action: Action, request: Request) -> Admitted | Result:
     for _ in range(_MAX_LOOKS):
+        current = ask_for_current(request.target.project_id, request.target.package_name)
         earlier = _look_back(request)
         if earlier and earlier.spent != Spent.NO:
             confirm_replay(action, request, earlier)
             kept = live_answer_of(earlier) if request.keep_ms else None
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
-        plan = plan_execution(request)
+        plan = plan_execution(request, current())
         try:
             return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:

@@ -25,9 +25,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     digest: str
 
 
-def plan_execution(request: Request) -> Plan:
+def plan_execution(request: Request, publication: Current) -> Plan:
     target = request.target
-    publication, package, prompt = _active_prompt(target)
+    package, prompt = _active_prompt(target, publication)
     manifest = read_manifest()
     policy = project_policy(manifest, target.project_id)
     if request.keep_ms is not None:
@@ -61,11 +61,8 @@ def plan_execution(request: Request) -> Plan:
     )
 
 
-def _active_prompt(target: Target) -> tuple[Current, Package, Prompt]:
+def _active_prompt(target: Target, current: Current) -> tuple[Package, Prompt]:
     project_id, name = target.project_id, target.package_name
-    current = publications.find_current(project_id, name)
-    if current is None:
-        raise publications.package_not_found(project_id, name)
     published = publications.load(current, project_id, name)
     if published.state is State.WITHDRAWN:
         message = f"Package {name} has been withdrawn."
@@ -74,7 +71,7 @@ def _active_prompt(target: Target) -> tuple[Current, Package, Prompt]:
     if prompt is None:
         message = f"Package {name} has no prompt {target.prompt_id}."
         raise Refusal(Reason.PROMPT_NOT_FOUND, message, hint=f"ql3 prompt inspect {name}")
-    return current, published.package, prompt
+    return published.package, prompt
 
 
 def _token_limit(request: Request, prompt: Prompt, policy: Policy) -> int:

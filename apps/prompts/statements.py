@@ -1,10 +1,12 @@
 """The SQL of an execution, for both databases. It fetches and stores; the rules lie elsewhere."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 from django.db import connection
 
 from apps.prompts.models import Budget, Price, Run, Tally
+from apps.prompts.planning import Plan
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from qinglong.core.clock import MINUTE_MS
 from qinglong.core.statements import Columns, Row, queue_statement, run_statement
@@ -93,19 +95,12 @@ def glance(project_id: str, request_id: str) -> Glance:
     return Glance(*row)
 
 
-def read_terms(run: Run) -> Terms | None:
-    """None if the package's head no longer points to the run's publication."""
-    place = (run.project_id, run.package_name, run.publication_id)
-    rows = run_statement(_TERMS, run.provider, run.model, *place)
-    if not rows:
-        return None
-    first = rows[0]
-    return Terms(
-        _JOINED.read(ProviderBinding, first),
-        _JOINED.read(ProviderRoute, first),
-        _JOINED.read(Price, first),
-        [budget for row in rows if (budget := _JOINED.read(Budget, row))],
-    )
+def ask_for_terms(plan: Plan) -> Callable[[], Terms | None]:
+    """The question travels with the next statement. None means that the head has moved on."""
+    call, target = plan.call, plan.request.target
+    head = (target.project_id, target.package_name, plan.publication.publication_id)
+    rows = queue_statement(_TERMS, call.provider.name, call.model, *head)
+    return lambda: _terms_from(rows()) if rows() else None
 
 
 def settle_if_running(run: Run) -> bool:
@@ -125,3 +120,12 @@ def add_to_tallies(run: Run) -> None:
 
 def _finding_tallies(run: Run) -> tuple[object, ...]:
     return run.project_id, run.identity_id, run.admitted_at_ms, run.admitted_at_ms
+
+
+def _terms_from(rows: list[Row]) -> Terms:
+    return Terms(
+        _JOINED.read(ProviderBinding, rows[0]),
+        _JOINED.read(ProviderRoute, rows[0]),
+        _JOINED.read(Price, rows[0]),
+        [budget for row in rows if (budget := _JOINED.read(Budget, row))],
+    )

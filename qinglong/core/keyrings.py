@@ -3,6 +3,7 @@
 import hmac
 import os
 from enum import Enum
+from functools import cache
 from pathlib import Path
 from typing import Annotated
 
@@ -83,11 +84,11 @@ class KeyringFile(Enum):
             case KeyringFile.OUTPUTS:
                 return paths().output_keyring
             case KeyringFile.PEPPERS:
-                return paths().peppers / "token-peppers.json"
+                return _inside(paths().peppers, "token-peppers.json")
             case KeyringFile.AUDIT:
-                return paths().peppers / "audit-keys.json"
+                return _inside(paths().peppers, "audit-keys.json")
             case KeyringFile.DIGESTS:
-                return paths().peppers / "digest-keys.json"
+                return _inside(paths().peppers, "digest-keys.json")
 
     def read(self) -> Keyring:
         path = self.path
@@ -100,6 +101,12 @@ class KeyringFile(Enum):
     def create(self, installation_id: str) -> None:
         keys = {"1": os.urandom(KEY_BYTES)}
         self.write(Keyring(installation_id=installation_id, active=1, keys=keys))
+
+
+@cache
+def _inside(folder: Path, name: str) -> Path:
+    """Joining and hashing a new path takes longer than looking at the file."""
+    return folder / name
 
 
 def _parse(path: Path, status: os.stat_result) -> Keyring:

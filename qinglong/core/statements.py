@@ -4,12 +4,12 @@ The ORM takes some ten times longer to write a query than the database takes to 
 are written once, in SQL that both databases accept, and a server prepares and batches them.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import cache
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 from uuid import UUID
 
-from django.db import DEFAULT_DB_ALIAS, connections, models
+from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
 Row = tuple[Any, ...]
 
@@ -38,30 +38,31 @@ class Columns:
 
 def run_statement(sql: str, *values: object) -> list[Row]:
     """Return its rows, if it has any."""
-    return _run(sql, values, wait=True)
+    return queue_statement(sql, *values)()
 
 
-def queue_statement(sql: str, *values: object) -> None:
-    """Run it before the transaction's next statement, or its commit, which fails if this does."""
-    _run(sql, values, wait=False)
+def queue_statement(sql: str, *values: Any) -> Callable[[], list[Row]]:
+    """Let it travel with the next statement, or the commit, which fails if this does.
+
+    Statements run in the order given. Call the result for its rows, or to have it run at once.
+    """
+    database = connections[DEFAULT_DB_ALIAS]
+    # As Django stores one on SQLite. PostgreSQL reads that form too.
+    stored = [value.hex if type(value) is UUID else value for value in values]
+    if hasattr(database, "queue"):
+        return cast(Callable[[], list[Row]], database.queue(sql, stored))
+    with database.cursor() as cursor:
+        cursor.execute(sql, stored)
+        rows = cursor.fetchall() if cursor.description else []
+    return lambda: rows
 
 
 def insert(row: models.Model, *, wait: bool = False) -> None:
     """Queue a row of numbers, texts and UUIDs. To catch an IntegrityError, wait for it."""
     sql, names = _insert_statement(type(row))
-    _run(sql, [getattr(row, name) for name in names], wait=wait)
-
-
-def _run(sql: str, values: Sequence[Any], *, wait: bool) -> list[Row]:
-    database = connections[DEFAULT_DB_ALIAS]
-    # As Django stores one on SQLite. PostgreSQL reads that form too.
-    stored = [value.hex if type(value) is UUID else value for value in values]
-    if run_pipelined := getattr(database, "run_pipelined", None):
-        rows: list[Row] = run_pipelined(sql, stored, wait=wait)
-        return rows
-    with database.cursor() as cursor:
-        cursor.execute(sql, stored)
-        return cursor.fetchall() if cursor.description else []
+    run = queue_statement(sql, *[getattr(row, name) for name in names])
+    if wait or not connection.in_atomic_block:
+        run()
 
 
 @cache

@@ -5,10 +5,10 @@ import re
 import shlex
 import shutil
 import subprocess
-import sys
 
 import pytest
 
+from tests.support.installs import install
 from tests.support.provider import ANSWER
 from tests.support.site import CHECKOUT, KEY, SCRIPTS, clean_environment
 
@@ -29,35 +29,11 @@ def follow_readme(folder, scripts, url, key, model, *, extra_flags=""):
     )
 
 
-def committed_copy(folder):
-    """A repository of the files as they are now, so that uncommitted work is tested too."""
-    source = folder / "source"
-    for name in ("apps", "qinglong"):
-        shutil.copytree(
-            CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
-        )
-    for name in ("pyproject.toml", "README.md"):
-        shutil.copy(CHECKOUT / name, source)
-    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
-    for words in (["init"], ["add", "."], [*author, "commit", "--message", "Copy"]):
-        subprocess.run(["git", *words], cwd=source, check=True, capture_output=True)
-    return source
-
-
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_they_work_when_installed_elsewhere_without_the_server(tmp_path, provider, origin):
-    source, python = committed_copy(tmp_path), tmp_path / "venv/bin/python"
-    uv = [SCRIPTS / "uv", "--quiet"]
-    subprocess.run([*uv, "venv", "--python", sys.executable, tmp_path / "venv"], check=True)
-    package = f"git+file://{source}"
-    if origin == "wheel":
-        subprocess.run([*uv, "build", "--wheel", "--python", sys.executable, source], check=True)
-        [package] = (source / "dist").glob("*.whl")
-    locked = ["--constraint", CHECKOUT / "requirements/local.txt"]
-    subprocess.run([*uv, "pip", "install", "--python", python, *locked, package], check=True)
-    shutil.rmtree(source)
+    scripts = install(tmp_path, origin=origin)
 
-    finished = follow_readme(tmp_path, python.parent, provider.url, KEY, "m1")
+    finished = follow_readme(tmp_path, scripts, provider.url, KEY, "m1")
 
     assert finished.returncode == 0, finished.stderr
     assert finished.stdout.endswith(f"\n{ANSWER}\n")

@@ -25,14 +25,14 @@ def cost(site, service, postgres):
 
 
 def test_an_execution(cost):
-    assert cost(lambda api, request_id: api.execute(request_id)) == (16, 9)
+    assert cost(lambda api, request_id: api.execute(request_id)) == (16, 7)
 
 
 def test_an_execution_under_budgets(site, cost):
     site.ok("budget", "set", "--window", "month", "--calls", "100")
     site.ok("budget", "set", "--window", "month", "--tokens", "100000", "--per-caller")
 
-    assert cost(lambda api, request_id: api.execute(request_id)) == (18, 10)
+    assert cost(lambda api, request_id: api.execute(request_id)) == (18, 8)
 
 
 def test_a_replay(cost):
@@ -41,7 +41,7 @@ def test_a_replay(cost):
 
     cost(replay)
 
-    assert cost(replay) == (8, 5)
+    assert cost(replay) == (9, 5)
 
 
 def test_a_catalog_read(cost):

@@ -80,18 +80,19 @@ class Process(subprocess.Popen):
 
 
 class Site:
-    def __init__(self, folder, database_url=None):
+    def __init__(self, folder, database_url=None, *, scripts=SCRIPTS):
         self.folder = folder
+        self.ql3 = scripts / "ql3"
         self.root = folder / "root"
         self.database_url = database_url
         self.environment = clean_environment(QL3_ROOT=self.root)
         if database_url:
             self.environment["QL3_DATABASE_URL"] = database_url
 
-    def spawn(self, *words, program=(SCRIPTS / "ql3",), **options):
+    def spawn(self, *words, program=None, **options):
         pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
         options = {"env": self.environment, "cwd": self.folder, **pipes, **options}
-        return Process([*program, *map(str, words)], **options)
+        return Process([*(program or [self.ql3]), *map(str, words)], **options)
 
     def run(self, *words, stdin=""):
         return self.spawn(*words).finish(stdin)

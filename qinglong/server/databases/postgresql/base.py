@@ -1,7 +1,7 @@
 """PostgreSQL, pooled, with the statements of every request sent through a pipeline."""
 
 import select
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from django.db.backends.postgresql import base
@@ -10,7 +10,7 @@ from psycopg.pq import TransactionStatus
 
 from qinglong.core.statements import Row
 from qinglong.server.databases.pool import Pool, Pooled
-from qinglong.server.databases.postgresql.pipeline import Pipeline
+from qinglong.server.databases.postgresql.pipeline import Pipeline, Statement
 
 _poll = monkey.get_original("select", "poll")
 
@@ -34,27 +34,37 @@ class DatabaseWrapper(Pooled, base.DatabaseWrapper):
         session.statements = Pipeline(session)
         return session
 
-    def run_pipelined(self, sql: str, values: Sequence[object], *, wait: bool) -> list[Row]:
+    def queue(self, sql: str, values: Sequence[object]) -> Callable[[], list[Row]]:
         if self.connection is None:
             self.ensure_connection()
-        self.connection.statements.add(sql, values)
-        return self._send() if wait or not self.in_atomic_block else []
+        self.connection.statements.add(statement := Statement(sql, values))
+
+        def rows() -> list[Row]:
+            if statement.rows is None:
+                self._send()
+            assert statement.rows is not None, "It was rolled back before it ran."
+            return statement.rows
+
+        return rows
 
     def create_cursor(self, name: str | None = None) -> Any:
-        if self.connection.statements.waiting:
-            self._send()
+        self._send()
         return super().create_cursor(name)
+
+    def _set_autocommit(self, autocommit: bool) -> None:
+        self._send()  # What was queued before a transaction is no part of it.
+        super()._set_autocommit(autocommit)  # type: ignore[misc]
 
     def _commit(self) -> None:
         if self.connection is not None:
-            self.run_pipelined("COMMIT", (), wait=True)
+            self.queue("COMMIT", ())()
 
     def _rollback(self) -> None:
         if self.connection is not None:
             self.connection.statements.waiting.clear()
         super()._rollback()  # type: ignore[misc]
 
-    def _send(self) -> list[Row]:
-        with self.wrap_database_errors:
-            rows: list[Row] = self.connection.statements.send()
-            return rows
+    def _send(self) -> None:
+        if self.connection.statements.waiting:
+            with self.wrap_database_errors:
+                self.connection.statements.send()

@@ -1,6 +1,6 @@
 """One connection's prepared statements, sent in as few round trips as their results allow.
 
-A statement whose result nobody needs waits for the next one, and they go in one packet. The
+A statement waits until some result is needed, and then all that are waiting go in one packet. The
 server still runs them one by one, each with its own snapshot. This uses libpq's pipeline mode
 directly, since psycopg's sends a packet for each.
 """
@@ -8,6 +8,7 @@ directly, since psycopg's sends a packet for each.
 from collections.abc import Sequence
 from typing import Any
 
+import msgspec
 import psycopg
 from gevent.socket import wait_read, wait_write
 from psycopg.adapt import Transformer
@@ -21,44 +22,50 @@ from qinglong.core.statements import Row
 _TRIPS_PER_PLAN = 1000
 
 
+class Statement(msgspec.Struct):
+    sql: str
+    values: Sequence[object] = ()
+    # None until it has run.
+    rows: list[Row] | None = None
+
+
 class Pipeline:
     def __init__(self, session: psycopg.Connection[Any]) -> None:
-        self.waiting: list[tuple[str, Sequence[object]]] = []
+        self.waiting: list[Statement] = []
         self._session = session
         self._libpq = session.pgconn
         self._loader = Transformer(session)
         self._names: dict[str, bytes] = {}
         self._trips = 0
 
-    def add(self, sql: str, values: Sequence[object] = ()) -> None:
+    def add(self, statement: Statement) -> None:
         begun = self.waiting or self._libpq.transaction_status != TransactionStatus.IDLE
         if not (begun or self._session.autocommit):
-            self.waiting.append(("BEGIN", ()))
-        self.waiting.append((sql, values))
+            self.waiting.append(Statement("BEGIN"))
+        self.waiting.append(statement)
 
-    def send(self) -> list[Row]:
-        """Run all that is waiting, and return the last statement's rows."""
+    def send(self) -> None:
+        """Run all that is waiting."""
         statements, self.waiting = self.waiting, []
         self._trips += 1
         if self._trips % _TRIPS_PER_PLAN == 0:
-            statements.insert(0, ("DISCARD PLANS", ()))
-        calls = [
-            (self._prepare(sql), [_text(each) for each in values]) for sql, values in statements
-        ]
+            statements.insert(0, Statement("DISCARD PLANS"))
+        calls = [(self._prepare(each.sql), list(map(_text, each.values))) for each in statements]
         self._libpq.enter_pipeline_mode()
         for name, values in calls:
             self._libpq.send_query_prepared(name, values)
-        *earlier, last = self._finish()
-        for result in earlier:
-            if result.status == ExecStatus.FATAL_ERROR:
+        for statement, result in zip(statements, self._finish(), strict=True):
+            if result.status != ExecStatus.FATAL_ERROR:
+                statement.rows = self._load(result) if result.ntuples else []
+            elif statement is statements[-1]:
+                raise error_from_result(result)
+            else:
                 # Never an IntegrityError, which the caller would take for its own statement's.
                 raise psycopg.DatabaseError(info=result)
-        if last.status == ExecStatus.FATAL_ERROR:
-            raise error_from_result(last)
-        if not last.ntuples:
-            return []
-        self._loader.set_pgresult(last)
-        return self._loader.load_rows(0, last.ntuples, tuple)
+
+    def _load(self, result: Any) -> list[Row]:
+        self._loader.set_pgresult(result)
+        return self._loader.load_rows(0, result.ntuples, tuple)
 
     def _prepare(self, sql: str) -> bytes:
         if (name := self._names.get(sql)) is None:

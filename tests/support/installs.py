@@ -1,0 +1,39 @@
+"""Installing the product as a user does: elsewhere, and with none of the tests' packages."""
+
+import shutil
+import subprocess
+import sys
+
+from tests.support.site import CHECKOUT, SCRIPTS
+
+UV = [SCRIPTS / "uv", "--quiet"]
+
+
+def install(folder, *, origin="wheel", extra=None):
+    """Install from a wheel or a Git URL into `folder`/venv, and return the folder of scripts."""
+    source, python = _committed_copy(folder), folder / "venv/bin/python"
+    subprocess.run([*UV, "venv", "--python", sys.executable, folder / "venv"], check=True)
+    package = f"git+file://{source}"
+    if origin == "wheel":
+        subprocess.run([*UV, "build", "--wheel", "--python", sys.executable, source], check=True)
+        [wheel] = (source / "dist").glob("*.whl")
+        package = f"{wheel}[{extra}]" if extra else wheel
+    locked = ["--constraint", CHECKOUT / "requirements/dev.txt"]
+    subprocess.run([*UV, "pip", "install", "--python", python, *locked, package], check=True)
+    shutil.rmtree(source)
+    return python.parent
+
+
+def _committed_copy(folder):
+    """A repository of the files as they are now, so that uncommitted work is tested too."""
+    source = folder / "source"
+    for name in ("apps", "qinglong"):
+        shutil.copytree(
+            CHECKOUT / name, source / name, ignore=shutil.ignore_patterns("__pycache__")
+        )
+    for name in ("pyproject.toml", "README.md"):
+        shutil.copy(CHECKOUT / name, source)
+    author = ["-c", "user.name=test", "-c", "user.email=test@example.invalid"]
+    for words in (["init"], ["add", "."], [*author, "commit", "--message", "Copy"]):
+        subprocess.run(["git", *words], cwd=source, check=True, capture_output=True)
+    return source
