@@ -2,7 +2,7 @@
 
     python -m benchmarks.execution_scale [--runs 1000000]
 
-Two installations are asked in turn, so that other load falls on both alike.
+Both installations have a monthly budget. They are asked in turn, so that other load falls on both alike.
 """
 
 import argparse
@@ -41,6 +41,9 @@ def main():
                 sites.append(our_site(folder / name, url, cluster and cluster.url(name)))
             our_execute(sites[1]).measure()
             add_past_runs(sites[1], options.runs)
+            for site in sites:
+                site.ok("budget", "set", "--window", "month", "--calls", 10**9)
+                our_execute(site).measure()  # Adds up the month so far, once.
             services = [stack.enter_context(our_service(site)) for site in sites]
             print(f"{database}: no past runs, {options.runs:,} of them, and the ratio")
             compare_history(sites, services)

@@ -57,13 +57,14 @@ _TALLIES_OF_RUN = f"""
 """
 
 # One statement, so that a run which settles meanwhile is counted exactly once. Every window
-# begins on a minute, so the open runs of one minute can be summed.
+# begins on a minute, so the open runs of one minute can be summed. The || keeps a planner to
+# the index of open runs, and off that of all the project's.
 _USE = f"""
     SELECT caller_id, starts_at_ms, ends_at_ms, calls, tokens, cost_micros {_TALLIES_OF_RUN}
     UNION ALL
     SELECT identity_id, min(admitted_at_ms), NULL,
            count(*), sum(charged_tokens), coalesce(sum(cost_micros), 0)
-    FROM prompts_run WHERE status = 'running' AND project_id = %s
+    FROM prompts_run WHERE status = 'running' AND project_id || '' = %s
     GROUP BY identity_id, admitted_at_ms / {MINUTE_MS}
 """
 

@@ -14,10 +14,13 @@ from gevent.lock import Semaphore
 
 MAX_WAIT_SECONDS = 15
 
+Check = Callable[[Any], bool]
+
 
 class Pool:
-    def __init__(self, is_reusable: Callable[[Any], bool]) -> None:
-        self._is_reusable = is_reusable
+    def __init__(self, is_idle: Check, is_alive: Check = lambda session: True) -> None:
+        self._is_idle = is_idle
+        self._is_alive = is_alive
         self._places = Semaphore(settings.QL3_DATABASE_POOL)
         self._idle: list[Any] = []
 
@@ -27,7 +30,7 @@ class Pool:
         try:
             while self._idle:
                 session = self._idle.pop()
-                if self._is_reusable(session):
+                if self._is_alive(session):
                     return session
                 session.close()
             return connect()
@@ -36,7 +39,7 @@ class Pool:
             raise
 
     def give_back(self, session: Any) -> None:
-        if self._is_reusable(session):
+        if self._is_idle(session):
             self._idle.append(session)
         else:
             session.close()

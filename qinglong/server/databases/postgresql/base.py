@@ -15,19 +15,20 @@ from qinglong.server.databases.postgresql.pipeline import Pipeline, Statement
 _poll = monkey.get_original("select", "poll")
 
 
-def _is_reusable(session: Any) -> bool:
-    if session.closed or session.pgconn.transaction_status != TransactionStatus.IDLE:
-        return False
-    if session.statements.waiting:
-        return False
-    # An idle connection has nothing to read, unless the server has gone. No round trip needed.
+def _is_idle(session: Any) -> bool:
+    outside_transaction = session.pgconn.transaction_status == TransactionStatus.IDLE
+    return outside_transaction and not (session.closed or session.statements.waiting)
+
+
+def _is_alive(session: Any) -> bool:
+    """An idle connection has nothing to read, unless the server has gone. No round trip needed."""
     poller = _poll()
     poller.register(session.fileno(), select.POLLIN)
     return not poller.poll(0)
 
 
 class DatabaseWrapper(Pooled, base.DatabaseWrapper):
-    sessions = Pool(_is_reusable)
+    sessions = Pool(_is_idle, _is_alive)
 
     def open_session(self, parameters: dict[str, Any]) -> Any:
         session = super().open_session(parameters)
