@@ -2,7 +2,7 @@
 
     python -m benchmarks.execution_scale [--runs 1000000]
 
-Both installations have a monthly budget. They are asked in turn, so that other load falls on both alike.
+Two installations, each with a budget, are asked in turn, so that other load falls on both alike.
 """
 
 import argparse

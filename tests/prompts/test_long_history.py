@@ -17,7 +17,7 @@ ROWS_READ = """
 """
 OTHER_SESSIONS = """
     SELECT 1 FROM pg_stat_activity
-    WHERE datname = current_database() AND application_name = 'qinglong'
+    WHERE datname = current_database() AND pid <> pg_backend_pid()
 """
 
 
@@ -35,6 +35,7 @@ def counting_steps():
     def watch(connection, **details):
         connection.connection.set_progress_handler(lambda: steps.append(1), 1)
 
+    connection.close()
     connection_created.connect(watch)
     try:
         yield steps
@@ -44,30 +45,39 @@ def counting_steps():
 
 @pytest.mark.sqlite
 def test_sqlite_does_not_step_through_past_runs(site):
-    site.execute(request_id="opens-the-tallies")
-    with counting_steps() as at_first:
-        assert [site.execute(request_id="early").status for _ in range(2)] == [0, 3]
+    def steps_of_a_run_and_its_replay(request_id):
+        site.sql("DELETE FROM prompts_tally")  # As when a new window begins.
+        with counting_steps() as steps:
+            assert [site.execute(request_id=request_id).status for _ in range(2)] == [0, 3]
+        return len(steps)
+
+    at_first = steps_of_a_run_and_its_replay("early")
     write_history(PAST_ROWS)
 
-    with counting_steps() as later:
-        assert [site.execute(request_id="late").status for _ in range(2)] == [0, 3]
-
-    assert 0 < len(later) < len(at_first) + PAST_ROWS
+    assert 0 < steps_of_a_run_and_its_replay("late") < at_first + PAST_ROWS
 
 
 @pytest.mark.postgresql
 @pytest.mark.parametrize("analyzed", [False, True])
 def test_postgresql_does_not_read_past_runs(site, service, analyzed):
-    with Server(site, "--ai") as server, server.client(service.token) as api:
-        for phase in ("early", "late"):
-            # Enough for the prepared statements to settle on their plans, then a replay.
-            for number in [*range(12), 0]:
-                api.execute(f"{phase}-{number}").raise_for_status()
-            if phase == "early":
-                write_history(PAST_ROWS)
-                connection.close()
-            if phase == "early" and analyzed:
-                site.sql("ANALYZE")
+    def rows_read():
+        wait_until(lambda: not site.sql(OTHER_SESSIONS))  # A session reports as it ends.
+        return site.sql(ROWS_READ)[0][0]
 
-    wait_until(lambda: not site.sql(OTHER_SESSIONS))  # A session reports its reads as it ends.
-    assert 0 < site.sql(ROWS_READ)[0][0] < PAST_ROWS
+    write_history(PAST_ROWS)
+    connection.close()
+    # Real runs were open once, which leaves that index large, and less tempting to the planner.
+    site.drop_triggers("prompts_run")
+    site.sql("UPDATE prompts_run SET status = 'running', spent = 'maybe'")
+    site.sql("UPDATE prompts_run SET status = 'succeeded', spent = 'yes'")
+    if analyzed:
+        site.sql("ANALYZE")
+    before = rows_read()
+
+    with Server(site, "--ai") as server, server.client(service.token) as api:
+        # Enough for the prepared statements to settle on their plans, then a replay.
+        for number in [*range(20), 0]:
+            api.execute(f"req-{number}").raise_for_status()
+
+    # The dead entries are read once, by whoever finds them dead.
+    assert 0 < rows_read() - before < 2 * PAST_ROWS
