@@ -85,9 +85,8 @@ def bytes_per_execution(site, service):
         if site.database_url:
             sizes = " + ".join(f"pg_total_relation_size('{table}')" for table in TABLES)
             return site.sql(f"SELECT {sizes}")[0][0]
-        return site.sql("SELECT page_count * page_size FROM pragma_page_count, pragma_page_size")[
-            0
-        ][0]
+        pages = "SELECT page_count * page_size FROM pragma_page_count, pragma_page_size"
+        return site.sql(pages)[0][0]
 
     before = stored_bytes()
     measured = apply_load(service.endpoint("instant"), clients=4, seconds=20)

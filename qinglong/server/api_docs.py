@@ -4,6 +4,7 @@ from functools import cache
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.views.decorators.clickjacking import xframe_options_deny
 from django.views.decorators.http import require_safe
 
 from apps.access.http.responses import json_response
@@ -15,6 +16,7 @@ def document(request: HttpRequest) -> HttpResponse:
 
 
 @require_safe
+@xframe_options_deny
 def page(request: HttpRequest) -> HttpResponseBase:
     from drf_spectacular.views import SpectacularSwaggerView
 

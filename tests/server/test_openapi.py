@@ -51,7 +51,9 @@ def test_schemathesis_finds_no_500_and_no_undocumented_reply(site, server, tmp_p
 
 def test_the_page_loads_everything_from_this_server(server):
     with server.client() as browser:
-        page = browser.get("/api/v3/docs").text
+        response = browser.get("/api/v3/docs")
+        assert response.headers["x-frame-options"] == "DENY"
+        page = response.text
         links = re.findall(r'(?:src|href)="([^"]+)"', page)
 
         assert len(links) >= 3
