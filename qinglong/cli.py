@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from typing import TYPE_CHECKING
 
-from qinglong.core.refusals import Refusal, invalid
+from qinglong.core.refusals import Reason, Refusal, invalid
 from qinglong.core.reports import Exit, print_refusal, tell
 
 # Django is imported late throughout: `serve` must patch the standard library first.
@@ -86,10 +86,7 @@ def load_command(name: str) -> "BaseCommand":
 
 
 def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) -> None:
-    for stream in (sys.stdout, sys.stderr):
-        if isinstance(stream, io.TextIOWrapper):
-            # Cron often runs with a locale that cannot print an answer which is already paid for.
-            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
+    _prepare_streams()
     try:
         with _loading():
             _configure(name, arguments, usage_as_qinglong)
@@ -97,15 +94,35 @@ def _run(name: str, arguments: list[str], *, usage_as_qinglong: bool = False) ->
 
             django.setup(set_prefix=False)
             command = load_command(name)
-        command.run_from_argv(["ql3", f"ql3_{name}", *arguments])
+        try:
+            command.run_from_argv(["ql3", f"ql3_{name}", *arguments])
+        finally:
+            sys.stdout.flush()
     except Refusal as refusal:
         sys.exit(print_refusal(refusal, as_json="--json" in arguments))
     except KeyboardInterrupt:
         sys.exit(128 + signal.SIGINT)
-    except BrokenPipeError:
-        # The reader has left, as `head` does. Python would complain again while flushing.
+    except OSError as error:
+        # Or Python would complain again while flushing.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        sys.exit(128 + signal.SIGPIPE)
+        if isinstance(error, BrokenPipeError):  # The reader has left, as `head` does.
+            sys.exit(128 + signal.SIGPIPE)
+        cause = error.strerror or type(error).__name__
+        failure = Refusal(
+            Reason.UNAVAILABLE, f"Input or output failed: {cause}.", path=error.filename
+        )
+        sys.exit(print_refusal(failure, as_json="--json" in arguments))
+
+
+def _prepare_streams() -> None:
+    # Python gives None for a stream that the caller has closed.
+    sys.stdin = sys.stdin or io.TextIOWrapper(io.BytesIO())
+    sys.stdout = sys.stdout or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+    sys.stderr = sys.stderr or io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            # Cron often runs with a locale that cannot print an answer which is already paid for.
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")
 
 
 @contextmanager

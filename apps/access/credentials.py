@@ -19,6 +19,11 @@ from qinglong.core.refusals import Reason, Refusal, invalid
 MAX_LIFETIME_DAYS = 3650
 
 
+def live_credentials() -> QuerySet[Credential]:
+    unexpired = Q(expires_at_ms=None) | Q(expires_at_ms__gt=now_ms())
+    return Credential.objects.filter(unexpired, revoked_at_ms=None, pepper__retired=False)
+
+
 def issue_token(
     *, caller: Caller, project_id: str, name: str, lifetime_ms: int
 ) -> tuple[Credential, Token]:

@@ -19,8 +19,9 @@ from qinglong.core.database import (
     storage_errors,
 )
 from qinglong.core.identifiers import ID
+from qinglong.core.redaction import without_tokens
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.core.terminal import printable
+from qinglong.core.terminal import one_line
 
 
 class Action:
@@ -153,4 +154,4 @@ class Action:
 
 def _column_text(text: str | None) -> str | None:
     """A target is recorded even when it is refused as malformed, so it is made safe to store."""
-    return text and printable(text[:255])[:255]
+    return text and one_line(without_tokens(text)[:255])[:255]

@@ -1,6 +1,5 @@
 """Tokens, and the private files that hold them."""
 
-import re
 import secrets
 from pathlib import Path
 
@@ -9,9 +8,9 @@ import msgspec
 from qinglong.core.documents import Document, read_document
 from qinglong.core.files import read_private_file, write_private_file
 from qinglong.core.keyrings import Keyring
+from qinglong.core.redaction import TOKEN
 from qinglong.core.refusals import Reason, Refusal
 
-_TOKEN = r"ql3c_([A-Za-z0-9][A-Za-z0-9._:-]{0,63})_[A-Za-z0-9_-]{43}"
 _FILE_KIND = "qinglong3-local-identity-credential-presentation"
 
 
@@ -29,7 +28,7 @@ class Token(msgspec.Struct, frozen=True):
 
     @classmethod
     def parse(cls, text: str) -> "Token | None":
-        match = re.fullmatch(_TOKEN, text)
+        match = TOKEN.fullmatch(text)
         return cls(match[1], text) if match else None
 
     def digest(self, peppers: Keyring, number: int) -> str:

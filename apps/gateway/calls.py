@@ -56,13 +56,11 @@ class Failure(Refusal):
         hint: str | None = None,
         retry_after_seconds: int | None = None,
         usage: Usage | None = None,
-        status: int | None = None,
     ) -> None:
         super().__init__(
             reason, message, hint=hint, spent=spent, retry_after_seconds=retry_after_seconds
         )
         self.usage = usage
-        self.status = status
 
 
 def bad_reply(problem: str) -> Failure:

@@ -8,7 +8,7 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.gateway.calls import Call, Failure, Reply
 from apps.gateway.client import Exchange
-from apps.gateway.editing import declared_provider
+from apps.gateway.editing import as_target, declared_provider
 from apps.gateway.lines import close_lines
 from apps.gateway.manifest import read_manifest
 from apps.gateway.routing import choose, project_policy
@@ -29,7 +29,9 @@ class Checked(msgspec.Struct, frozen=True):
 
 def check_provider(*, caller: Caller, project_id: str, name: str, model: str | None) -> Checked:
     # Not for operators: this call is outside every budget.
-    action = Action(caller, "provider.check", project_id, Permission.SECRET_MANAGE, target=name)
+    action = Action(
+        caller, "provider.check", project_id, Permission.SECRET_MANAGE, target=as_target(name)
+    )
     with action.reading() as decision:
         require_ai_active(decision)
         manifest = read_manifest()

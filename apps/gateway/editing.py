@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from apps.access.guard import Action
 from apps.gateway.manifest import (
@@ -35,9 +35,18 @@ def editing_manifest(action: Action) -> Iterator[Manifest]:
 def declared_provider(manifest: Manifest, name: str) -> Provider:
     provider = manifest.provider(name)
     if provider is None:
-        message = f"There is no provider {name[:128]}."
+        # The name is not quoted: it may be a key, typed in the wrong place.
+        names = ", ".join(each.name for each in manifest.providers) or "none"
+        message = f"There is no provider of that name. The providers are: {names}."
         raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint="ql3 provider list")
     return provider
+
+
+def as_target(name: str) -> str | None:
+    """A provider's name for an audit row. An unknown one may be a key, and is left out."""
+    with suppress(Refusal):
+        return declared_provider(read_manifest(), name).name
+    return None
 
 
 def policy_to_edit(manifest: Manifest, project_id: str) -> Policy:

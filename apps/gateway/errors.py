@@ -64,17 +64,14 @@ def failure_for(
             spent=Spent.NO,
             hint="Send the same request id again later.",
             retry_after_seconds=_retry_after_seconds(headers),
-            status=status,
         )
     problem, hint = _explain(error, call)
     message = f"Provider {name} {problem} (HTTP {status})."
     if status in {401, 402, 403, 404, 407, 413, 422, 429} or (
         status == 400 and is_validation(error)
     ):
-        return Failure(Reason.PROVIDER_REJECTED, message, spent=Spent.NO, hint=hint, status=status)
-    return Failure(
-        Reason.OUTCOME_UNKNOWN, f"{message} The model may have run.", hint=hint, status=status
-    )
+        return Failure(Reason.PROVIDER_REJECTED, message, spent=Spent.NO, hint=hint)
+    return Failure(Reason.OUTCOME_UNKNOWN, f"{message} The model may have run.", hint=hint)
 
 
 def error_inside_reply() -> Failure:

@@ -4,7 +4,13 @@ from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.models import Project
 from apps.access.roles import Permission
-from apps.gateway.editing import allow_provider, declared_provider, editing_manifest, policy_to_edit
+from apps.gateway.editing import (
+    allow_provider,
+    as_target,
+    declared_provider,
+    editing_manifest,
+    policy_to_edit,
+)
 from apps.secrets.provider_keys import erase_keys, store_key
 from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal
@@ -25,14 +31,16 @@ def set_key(*, caller: Caller, project_id: str | None, name: str, key: str | Non
 
 def revoke_key(*, caller: Caller, project_id: str | None, name: str) -> None:
     """Touches only the database, so it works on every replica at once, and on a read-only root."""
-    with _action(caller, "provider.key.revoke", project_id, name).changing():
+    action = _action(caller, "provider.key.revoke", project_id, name)
+    with action.changing():
         if not erase_keys(
             provider=SLASHED_ID.check(name, "provider's name"), project_id=project_id
         ):
-            message = f"There is no key for provider {name} to revoke."
+            message = "There is no key to revoke for a provider of that name."
             raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint="ql3 provider list")
+        action.target = name
 
 
 def _action(caller: Caller, operation: str, project_id: str | None, name: str) -> Action:
     needs = Permission.INSTALLATION_MANAGE if project_id is None else Permission.SECRET_MANAGE
-    return Action(caller, operation, project_id, needs, target=name)
+    return Action(caller, operation, project_id, needs, target=as_target(name))

@@ -10,6 +10,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta
 
+from qinglong.core.addresses import is_http_url
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
 from qinglong.core.files import ParsedFiles, file_errors, write_shareable_file
 from qinglong.core.identifiers import ID, SLASHED_ID
@@ -192,18 +193,14 @@ def is_loopback(host: str) -> bool:
 
 
 def _check_url(provider: Provider) -> None:
-    try:
-        url = urlsplit(provider.base_url)
-        well_formed = url.scheme in {"http", "https"} and url.hostname and url.port != 0
-    except ValueError:
-        well_formed = False
-    if not well_formed or len(provider.base_url) > 2048 or len(provider.host) > 253:
+    if len(provider.base_url) > 2048 or not is_http_url(provider.base_url):
         raise ValueError("a base URL looks like https://HOST/PATH")
     if (
         not (provider.base_url.isascii() and provider.base_url.isprintable())
         or " " in provider.base_url
     ):
         raise ValueError("a base URL holds only visible ASCII characters")
+    url = urlsplit(provider.base_url)
     if "@" in url.netloc or url.fragment:
         raise ValueError("a base URL holds no user name, password or fragment")
     local = provider.allow_plaintext_loopback and is_loopback(provider.host)
@@ -216,7 +213,7 @@ def _check_url(provider: Provider) -> None:
 def _parse(content: bytes) -> Manifest:
     if len(content) > MAX_MANIFEST_BYTES:
         raise invalid(f"The provider manifest is larger than {MAX_MANIFEST_BYTES} bytes.")
-    return read_document(content, Manifest, "The provider manifest")
+    return read_document(content, Manifest, "The provider manifest", quote=True)
 
 
 def _load(path: Path, status: os.stat_result) -> Manifest:

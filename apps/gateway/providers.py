@@ -1,5 +1,6 @@
 """Adding, changing and removing providers, which every project shares."""
 
+from collections.abc import Callable
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -11,11 +12,12 @@ from apps.access.roles import Permission
 from apps.gateway.editing import (
     allow_models,
     allow_provider,
+    as_target,
     declared_provider,
     editing_manifest,
     policy_to_edit,
 )
-from apps.gateway.manifest import MAX_RESPONSE_BYTES, Manifest, Provider, is_loopback
+from apps.gateway.manifest import MAX_RESPONSE_BYTES, Manifest, Policy, Provider, is_loopback
 from apps.secrets.provider_keys import erase_keys, store_key
 from apps.secrets.routes import change_route, erase_route
 from qinglong.core.documents import convert
@@ -46,16 +48,17 @@ def add_provider(
             "maxResponseBytes": MAX_RESPONSE_BYTES,
         }
         provider = _with_settings(entry, settings)
+        policy = policy_to_edit(manifest, project_id)
         if existing := manifest.provider(name):
             if (existing.base_url, existing.api) != (provider.base_url, provider.api):
                 message = f"Provider {name} already exists, with another URL or API."
                 raise invalid(message, hint=f"ql3 provider update {name} --base-url URL")
             # The same provider again, perhaps for another project: keep the models that it has.
             settings.added_models = settings.fields.pop("models")
-            provider = _replace(manifest, existing, settings)
+            provider = _replace(manifest, existing, settings, [policy])
         else:
             manifest.providers.append(provider)
-        allow_provider(policy_to_edit(manifest, project_id), provider)
+        allow_provider(policy, provider)
         store_key(project_id=project_id, provider=name, origin=provider.origin, key=key)
         change_route(name, settings.route)
         action.detail = provider.origin
@@ -64,17 +67,24 @@ def add_provider(
 
 def update_provider(*, caller: Caller, name: str, settings: Settings) -> tuple[Provider, bool]:
     """Return the provider, and whether it moved to an origin that its keys are not bound to."""
-    action = Action(caller, "provider.update", None, Permission.INSTALLATION_MANAGE, target=name)
+    action = Action(
+        caller, "provider.update", None, Permission.INSTALLATION_MANAGE, target=as_target(name)
+    )
     with editing_manifest(action) as manifest:
         existing = declared_provider(manifest, name)
-        provider = _replace(manifest, existing, settings)
+        provider = _replace(
+            manifest, existing, settings, [each.policy for each in manifest.projects]
+        )
         change_route(name, settings.route)
         action.detail = " ".join([provider.origin, *settings.route])
     return provider, provider.origin != existing.origin
 
 
-def remove_provider(*, caller: Caller, name: str) -> None:
-    action = Action(caller, "provider.remove", None, Permission.INSTALLATION_MANAGE, target=name)
+def remove_provider(*, caller: Caller, name: str, erase_prices: Callable[[str], None]) -> None:
+    """Leave nothing for a later provider of the same name. Prices belong to a layer above."""
+    action = Action(
+        caller, "provider.remove", None, Permission.INSTALLATION_MANAGE, target=as_target(name)
+    )
     with editing_manifest(action) as manifest:
         provider = declared_provider(manifest, name)
         manifest.providers.remove(provider)
@@ -86,15 +96,19 @@ def remove_provider(*, caller: Caller, name: str) -> None:
         _forget_models(manifest, set(provider.models))
         erase_keys(provider=name, project_id=None)
         erase_route(name)
+        erase_prices(name)
 
 
-def _replace(manifest: Manifest, old: Provider, settings: Settings) -> Provider:
+def _replace(
+    manifest: Manifest, old: Provider, settings: Settings, gaining: list[Policy]
+) -> Provider:
+    """Only the policies in `gaining` are given the provider's new models."""
     new = _with_settings(msgspec.to_builtins(old), settings)
     manifest.providers[manifest.providers.index(old)] = new
     gained = [model for model in new.models if model not in old.models]
-    for entry in manifest.projects:
-        if new.name in entry.policy.allowed_providers:
-            allow_models(entry.policy, gained)
+    for policy in gaining:
+        if new.name in policy.allowed_providers:
+            allow_models(policy, gained)
     _forget_models(manifest, set(old.models) - set(new.models))
     return new
 

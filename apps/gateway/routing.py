@@ -39,7 +39,7 @@ def choose(
     model = model or _default_model(chosen, policy, is_default=provider == next(iter(allowed)))
     if model not in policy.allowed_models or not _lists(chosen, model):
         message = f"This project may not use model {model} of provider {provider}."
-        raise _rejected(message, f"ql3 provider update {provider} --add-model {model}")
+        raise _rejected(message, _how_to_allow(chosen, policy, model))
     return chosen, model
 
 
@@ -77,7 +77,13 @@ def _default_model(provider: Provider, policy: Policy, *, is_default: bool) -> s
         if model in policy.allowed_models:
             return model
     message = f"This project may use no model of provider {provider.name}."
-    raise _rejected(message, f"ql3 provider update {provider.name} --add-model MODEL")
+    raise _rejected(message, _how_to_allow(provider, policy, next(iter(provider.models), "MODEL")))
+
+
+def _how_to_allow(provider: Provider, policy: Policy, model: str) -> str:
+    if _lists(provider, model):
+        return f"ql3 provider policy --allowed-models {' '.join([*policy.allowed_models, model])}"
+    return f"ql3 provider update {provider.name} --add-model {model}"
 
 
 def _rejected(message: str, hint: str) -> Refusal:

@@ -17,7 +17,6 @@ def check_answer(schema: dict[str, Any], text: str) -> str:
     try:
         value = read_json(answer, "The answer")
     except Refusal:
-        # That refusal may quote a key of the answer.
         raise _invalid("is not valid JSON") from None
     if schema:
         from apps.packages.schemas import fault

@@ -55,7 +55,7 @@ class GivenValues:
         values, files = dict(self._words), dict(self._files)
         required = [parameter.name for parameter in declared if parameter.required]
         missing = [name for name in required if name not in values | files]
-        stdin_is_free = STDIN not in files.values() and sys.stdin and not sys.stdin.isatty()
+        stdin_is_free = STDIN not in files.values() and not sys.stdin.isatty()
         # A mistyped name is reported as such, not taken as a reason to wait for stdin.
         all_known = {*values, *files} <= {parameter.name for parameter in declared}
         if len(missing) == 1 and stdin_is_free and all_known:
@@ -96,6 +96,7 @@ class GivenValues:
         hint = "Name its encoding, as in --encoding utf-16 or --encoding gbk."
         try:
             text = io.TextIOWrapper(io.BytesIO(content), self._encoding).read()
+            text.encode()  # UTF-7 can spell a lone surrogate, which cannot be sent on.
         except UnicodeError:
             message = f"The value of {name} is not {self._encoding} text."
             raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None
@@ -109,7 +110,6 @@ def _json(name: str, text: str) -> Any:
     try:
         return read_json(text, "The value")
     except Refusal:
-        # That refusal may quote a key of the value.
         message = f"Parameter {name} is not text, and its value is not valid JSON."
         hint = f"""Write it as in -p {name}=3, -p {name}=true or -p '{name}=["a", "b"]'."""
         raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None

@@ -32,7 +32,7 @@ class _PromptFile(Document, kw_only=True):
 
 
 def read_json_prompt(source: str) -> Prompt:
-    file = read_document(source, _PromptFile, "The prompt")
+    file = read_document(source, _PromptFile, "The prompt", quote=True)
     return Prompt(
         id=file.id,
         name=file.name,

@@ -69,14 +69,8 @@ def roll_back_package(*, caller: Caller, project_id: str, name: str, generation:
         return change
 
 
-def withdraw_package(*, caller: Caller, project_id: str, name: str) -> Change:
-    action = _action(caller, "package.withdraw", project_id, name)
-    with action.changing():
-        return _withdraw(action, project_id, name)
-
-
-def withdraw_unless_stale(
-    *, caller: Caller, project_id: str, name: str, only_at: Container[int] | None
+def withdraw_package(
+    *, caller: Caller, project_id: str, name: str, only_at: Container[int] | None = None
 ) -> Change:
     action = _action(caller, "package.withdraw", project_id, name)
     with action.changing():
@@ -84,13 +78,23 @@ def withdraw_unless_stale(
         return _withdraw(action, project_id, name)
 
 
-def quarantine_package(*, caller: Caller, project_id: str, name: str) -> Change:
+def quarantine_package(*, caller: Caller, project_id: str, name: str) -> tuple[Change, list[str]]:
+    """Also withdraws the packages that hold the same content, and returns their names."""
     action = _action(caller, "package.quarantine", project_id, name)
     with action.changing():
         change = _withdraw(action, project_id, name)
         digest = change.publication.content_digest
         Quarantine.objects.get_or_create(project_id=project_id, content_digest=digest)
-        return change
+        heads = Head.objects.filter(
+            project_id=project_id,
+            publication__content_digest=digest,
+            publication__state=State.ACTIVE,
+        )
+        detail, copies = action.detail, sorted(heads.values_list("package_name", flat=True))
+        for copy in copies:
+            _withdraw(action, project_id, copy)
+        action.detail = f"{detail} copies={','.join(copies)}" if copies else detail
+        return change, copies
 
 
 def _action(caller: Caller, operation: str, project_id: str, name: str) -> Action:

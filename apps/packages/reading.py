@@ -68,7 +68,7 @@ class _PackageFile(Document, kw_only=True):
 def read_package(files: Files) -> Reading:
     try:
         manifest = _read_text(files, "package.json", MAX_PACKAGE_JSON_BYTES)
-        file = read_document(manifest, _PackageFile, "The file")
+        file = read_document(manifest, _PackageFile, "The file", quote=True)
     except Refusal as refusal:
         hint = refusal.hint or "To start a package: ql3 package new DIR"
         raise invalid(f"package.json: {refusal.message}", hint=hint) from None

@@ -28,6 +28,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 def plan_execution(request: Request, publication: Current) -> Plan:
     target = request.target
     package, prompt = _active_prompt(target, publication)
+    # First, since a pipe may take hours, and the policy may change meanwhile.
+    values = request.values(lambda: prompt.parameters)
     manifest = read_manifest()
     policy = project_policy(manifest, target.project_id)
     if request.keep_ms is not None:
@@ -35,7 +37,6 @@ def plan_execution(request: Request, publication: Current) -> Plan:
     provider, model = choose(
         manifest, policy, provider=request.provider, model=request.model, prompt_model=prompt.model
     )
-    values = request.values(lambda: prompt.parameters)
     call = Call(
         provider=provider,
         model=model,

@@ -8,11 +8,11 @@ from apps.gateway.calls import Failure, Reply, Usage
 from apps.prompts.budgets.reserving import charge
 from apps.prompts.budgets.tallies import add_settled
 from apps.prompts.keeping import erase_expired, seal_answer
-from apps.prompts.models import GRACE_MS, KeptAnswer, Price, Receipt, Run, RunStatus
+from apps.prompts.models import KeptAnswer, Price, Receipt, Run, RunStatus
 from apps.prompts.receipts import finalization_receipt
 from apps.prompts.requests import Request
 from apps.prompts.statements import settle_if_running
-from apps.prompts.status import as_readers_see
+from apps.prompts.status import as_readers_see, lost_runs
 from qinglong.core.clock import now_ms
 from qinglong.core.database import (
     StorageFault,
@@ -70,8 +70,7 @@ def settle_failure(
 
 def record_lost_runs(*, limit: int = 20) -> int:
     """Record what readers already see. Call with no transaction open."""
-    overdue = Run.objects.filter(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
-    runs = list(overdue[:limit])
+    runs = list(Run.objects.filter(lost_runs())[:limit])
     for run in runs:
         _store(as_readers_see(run))
     return len(runs)

@@ -1,5 +1,7 @@
 """Looking up what became of a request id."""
 
+from django.db.models import Q
+
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
@@ -46,6 +48,11 @@ def as_readers_see(run: Run) -> Run:
         run.reason = Reason.OUTCOME_UNKNOWN
         run.message = "The process that made the call never reported back. The model may have run."
     return run
+
+
+def lost_runs() -> Q:
+    """The runs that `as_readers_see` shows as lost."""
+    return Q(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
 
 
 def is_overdue(deadline_at_ms: int) -> bool:

@@ -12,8 +12,9 @@ from django.db.models import Count, F, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
 from apps.prompts.budgets.tallies import TOTALS
-from apps.prompts.models import GRACE_MS, Run, RunStatus, RunTotal, UseTotal
+from apps.prompts.models import Run, RunStatus, RunTotal, UseTotal
 from apps.prompts.settlement import record_lost_runs
+from apps.prompts.status import lost_runs
 from qinglong.core.clock import DAY_MS, MINUTE_MS, now_ms
 from qinglong.core.database import durable_transaction
 from qinglong.core.refusals import Spent
@@ -43,8 +44,7 @@ def totalled_through() -> uuid.UUID:
 
 
 def add_up_days(runs: QuerySet[Run]) -> list[RunTotal]:
-    lost = Q(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
-    failed = ~Q(status__in=[RunStatus.SUCCEEDED, RunStatus.RUNNING]) | lost
+    failed = ~Q(status__in=[RunStatus.SUCCEEDED, RunStatus.RUNNING]) | lost_runs()
     by_day = runs.annotate(day=F("admitted_at_ms") / DAY_MS)
     failures = defaultdict(list)
     for project_id, day, run_id in by_day.filter(failed).values_list("project_id", "day", "id"):

@@ -21,9 +21,9 @@ class Document(
     """A JSON object with camelCase keys, in which an unknown key is refused by name."""
 
 
-def read_document(source: bytes | str, shape: type[T], what: str) -> T:
+def read_document(source: bytes | str, shape: type[T], what: str, *, quote: bool = False) -> T:
     """Parse JSON into `shape`. `what` opens the error, as in "The manifest"."""
-    return convert(read_json(source, what), shape, what)
+    return convert(read_json(source, what, quote=quote), shape, what)
 
 
 def convert(value: object, shape: type[T], what: str) -> T:
@@ -36,7 +36,8 @@ def convert(value: object, shape: type[T], what: str) -> T:
         raise invalid(f"{what} is not valid: {str(error)[:300]}.") from None
 
 
-def read_json(source: bytes | str, what: str) -> Any:
+def read_json(source: bytes | str, what: str, *, quote: bool = False) -> Any:
+    """A repeated key is named only with `quote`, since a key may be part of a private value."""
     try:
         value = json.loads(source, object_pairs_hook=_unique_keys)
         _check_depth(value)
@@ -46,7 +47,8 @@ def read_json(source: bytes | str, what: str) -> Any:
         place = f"line {error.lineno}, column {error.colno}"
         raise invalid(f"{what} is not JSON: {error.msg} ({place}).") from None
     except _RepeatedKey as error:
-        raise invalid(f"{what} repeats the key {error}.") from None
+        key = f"the key {error}" if quote else "a key"
+        raise invalid(f"{what} repeats {key}.") from None
     except RecursionError:
         raise invalid(f"{what} is nested more than {MAX_DEPTH} deep.") from None
     except UnicodeError:

@@ -2,6 +2,7 @@
 
 import re
 
+from qinglong.core.redaction import TOKEN
 from qinglong.core.refusals import invalid
 
 
@@ -11,12 +12,13 @@ class Shape:
         self.rule = rule
 
     def fits(self, text: str) -> bool:
-        return re.fullmatch(self.pattern, text) is not None
+        return re.fullmatch(self.pattern, text) is not None and not TOKEN.search(text)
 
     def check(self, text: str, what: str) -> str:
         """Return the text or refuse it, without quoting it: it may be a misplaced secret."""
         if not self.fits(text):
-            raise invalid(f"The {what} must be {self.rule}.")
+            problem = "must not hold a token" if TOKEN.search(text) else f"must be {self.rule}"
+            raise invalid(f"The {what} {problem}.")
         return text
 
 

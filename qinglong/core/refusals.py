@@ -3,6 +3,8 @@
 from enum import StrEnum
 from pathlib import Path
 
+from qinglong.core.redaction import without_tokens
+
 
 class Reason(StrEnum):
     """Why a request was refused. Programs match on these, so a value never changes."""
@@ -81,14 +83,14 @@ class Refusal(Exception):
         path: Path | None = None,
         code: str | None = None,
     ) -> None:
-        super().__init__(message)
         self.reason = reason
-        self.message = message
-        self.hint = hint
+        self.message = without_tokens(message)
+        self.hint = hint and without_tokens(hint)
         self.spent = spent
         self.retry_after_seconds = retry_after_seconds
         self.path = path
         self.code = code
+        super().__init__(self.message)
 
     def document(self, code: str) -> dict[str, str | None]:
         fields = {"code": code, "reason": self.reason, "message": self.message, "hint": self.hint}

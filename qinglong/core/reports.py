@@ -1,5 +1,6 @@
 """What a command prints, for people and for scripts, and the status it exits with."""
 
+import json
 import re
 import sys
 from enum import IntEnum
@@ -7,6 +8,7 @@ from typing import TextIO
 
 import msgspec
 
+from qinglong.core.redaction import without_tokens
 from qinglong.core.refusals import TEMPORARY_REASONS, Reason, Refusal
 from qinglong.core.terminal import printable
 
@@ -28,6 +30,9 @@ class Report(msgspec.Struct, frozen=True):
     text: str = ""
     exit: Exit = Exit.DONE
 
+
+# Controls that JSON lets stand but a terminal would obey, and the undecodable bytes of a file name.
+_UNSAFE_IN_JSON = re.compile(r"[\x7f-\x9f\ud800-\udfff]")
 
 _CONFIGURATION = ("COMMAND_CONFIGURATION_INVALID", "CommandConfigurationError")
 _NOT_FOUND = ("NOT_FOUND", "NotFoundError")
@@ -72,11 +77,10 @@ def print_refusal(refusal: Refusal, *, as_json: bool) -> Exit:
 
 
 def print_json(document: object, stream: TextIO) -> None:
-    line = msgspec.json.encode(document).decode()
-    # JSON lets these stand unescaped, but a terminal would obey them.
-    print(re.sub(r"[\x7f-\x9f]", lambda match: f"\\u{ord(match[0]):04x}", line), file=stream)
+    line = json.dumps(msgspec.to_builtins(document), ensure_ascii=False, separators=(",", ":"))
+    print(_UNSAFE_IN_JSON.sub(lambda match: f"\\u{ord(match[0]):04x}", line), file=stream)
 
 
 def tell(text: str) -> None:
     """Say something to the person, keeping stdout for the result."""
-    print(printable(text), file=sys.stderr)
+    print(printable(without_tokens(text)), file=sys.stderr)

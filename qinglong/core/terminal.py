@@ -11,8 +11,13 @@ def printable(text: str) -> str:
     return _UNSAFE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def one_line(text: str) -> str:
+    """For a cell, where a line break would let the text pose as a row of its own."""
+    return printable(text).replace("\n", r"\n").replace("\t", r"\t")
+
+
 def table(headings: Sequence[str], rows: Iterable[Sequence[object]], *, empty: str) -> str:
-    lines = [["-" if cell in (None, "") else printable(str(cell)) for cell in row] for row in rows]
+    lines = [["-" if cell in (None, "") else one_line(str(cell)) for cell in row] for row in rows]
     if not lines:
         return empty
     lines.insert(0, [heading.upper() for heading in headings])

@@ -237,3 +237,28 @@ def test_a_manifest_that_replicas_read_through_its_group_stays_readable(site):
 
     assert '"defaultModel": "m2"' in manifest.read_text()
     assert manifest.stat().st_mode & 0o777 == 0o440
+
+
+def test_adding_a_provider_to_one_project_leaves_the_models_of_another(site, provider):
+    site.ok("access", "add-project", "billing")
+
+    site.add_provider(provider.url, "--project", "billing", models=["big"])
+
+    assert site.ok("provider", "policy")["allowedModels"] == ["m1", "m2"]
+    assert "big" in site.ok("provider", "policy", "--project", "billing")["allowedModels"]
+
+
+@pytest.mark.parametrize("model", ["m2", "unlisted"])
+def test_the_hint_for_a_refused_model_allows_it(site, model):
+    site.ok("provider", "policy", "--allowed-models", "m1")
+
+    site.ok(*site.execute("-m", model).json["hint"].split()[1:])
+
+    assert site.execute("-m", model).status == 0
+    assert site.execute("-m", "m1", request_id="req-2").status == 0
+
+
+@pytest.mark.sqlite
+def test_a_host_that_cannot_be_looked_up_is_refused(site):
+    assert site.refused(*ADD, "https://lan..example", "--no-key") == "invalid_request"
+    assert site.refused("provider", "update", "acme", "--proxy", "http://a..b") == "invalid_request"

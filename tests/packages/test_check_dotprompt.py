@@ -64,6 +64,7 @@ def test_every_problem_is_reported_with_its_file_and_line(author):
         ("{{#if a}}\n{{/each}}", ":2: {{/each}} is not valid: the open block is #if, from line 1"),
         ("{{#if a}}{{else}}{{else}}{{/if}}", "already had an else"),
         ("{{a.0}}", "a.0 is not valid"),
+        (r'{{json indent=2 "a\"b"}}', "a string cannot hold its own quote"),
         ("{{upper a}}", "helper upper is not supported"),
         ('{{log "a"}}', "helper log is not supported"),
         ("{{role who}}", 'role takes "system"'),

@@ -88,3 +88,13 @@ def test_racing_publishers_leave_no_gap_or_twin(bare_site, tmp_path):
 
     assert sorted(won) == list(range(1, 9))
     assert history(bare_site) == [(n, "active") for n in range(8, 0, -1)]
+
+
+def test_quarantine_withdraws_the_copies_too(site):
+    site.publish(name="copy")
+    site.publish(SECOND, name="other")
+
+    assert site.ok("package", "quarantine", "notes")["copies"] == ["copy"]
+
+    states = {each["name"]: each["state"] for each in site.ok("package", "list")["packages"]}
+    assert states == {"notes": "withdrawn", "copy": "withdrawn", "other": "active"}

@@ -1,3 +1,5 @@
+import os
+
 import pytest
 
 from apps.access import roles
@@ -133,3 +135,18 @@ def test_no_audit_row_no_action(site, provider):
         1,
     )
     assert "acme" in (site.root / "providers.json").read_text()
+
+
+def test_a_policy_narrowed_while_the_input_is_awaited_applies(site, provider):
+    pipe = site.folder / "pipe"
+    os.mkfifo(pipe)
+    waiting = site.spawn(
+        "prompt", "execute", "notes/digest", "-m", "m2", "--file", f"text={pipe}", "--json"
+    )
+
+    with pipe.open("w") as writer:  # Opens once the command is reading.
+        site.ok("provider", "policy", "--allowed-models", "m1")
+        writer.write("Hi")
+
+    assert waiting.finish().reason == "policy_rejected"
+    assert provider.calls == []

@@ -192,3 +192,26 @@ def test_use_is_the_same_once_old_runs_are_totalled(site, service, window):
 
     assert site.count("prompts_usetotal")
     assert [(name, *use.values()) for name, use in shown["byCaller"].items()] == expected
+
+
+def test_a_removed_providers_prices_do_not_pass_to_its_namesake(site, provider):
+    price(site)
+    budget(site, "--cost", "5")
+
+    site.ok("provider", "remove", "acme")
+    site.add_provider(provider.url)
+
+    assert "price" in site.execute().json["message"]
+    assert provider.calls == []
+
+
+def test_zero_usage_from_an_anthropic_server_is_unknown(site, provider):
+    site.add_provider(provider.url, "--api", "anthropic", name="uncounted")
+    budget(site, "--tokens", "5000")
+    usage = {"input_tokens": 0, "output_tokens": 0}
+    content = [{"type": "text", "text": "Hello"}]
+    provider.sends({"content": content, "usage": usage, "stop_reason": "end_turn"})
+
+    assert site.execute("--provider", "uncounted", *SMALL).status == 0
+
+    assert used(site)["tokens"] == RESERVED_TOKENS

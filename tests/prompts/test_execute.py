@@ -200,3 +200,8 @@ def test_nothing_said_is_stored_or_shown(site, provider):
         assert site.places_holding(marker) == []
     assert site.places_holding(member.token[-43:]) == [member.file.name]
     assert site.places_holding(TEMPLATE_MARKER), "the search can find what is stored"
+
+
+@pytest.mark.sqlite
+def test_a_pipe_that_decodes_to_a_lone_surrogate_is_refused(site):
+    assert site.refused(*EXECUTE, "--encoding", "utf-7", stdin="+2AA-") == "invalid_parameter"

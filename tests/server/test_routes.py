@@ -248,3 +248,20 @@ def test_a_real_model_answers_over_http(site, api, real_model):
 
     assert result["text"].strip()
     assert 0 < result["usage"]["outputTokens"] <= 12
+
+
+@pytest.mark.sqlite
+def test_a_stranger_cannot_add_a_line_to_the_audit_list(site, server):
+    with server.client() as stranger:
+        stranger.get(f"{PROJECT}/packages/x%0A99%09forged/prompts")
+
+    assert r"x\n99\tforged" in site.run("audit", "list").stdout
+
+
+@pytest.mark.sqlite
+def test_a_key_repeated_inside_a_value_is_not_quoted(api):
+    body = '{"parameters": {"text": {"private": 1, "private": 2}}}'
+
+    response = api.post(EXECUTIONS, content=body, headers={"content-type": "application/json"})
+
+    assert response.json()["message"] == "The body repeats a key."

@@ -3,13 +3,14 @@
 from django.db.models import Exists, OuterRef
 
 from apps.access.bindings import latest_bindings
+from apps.access.credentials import live_credentials
 from apps.access.models import Installation, Project
 from apps.audit.models import SecurityAudit
 from apps.audit.sealing import last_seal
 from apps.console.doctor.findings import Finding, Findings, command
-from apps.console.keys.usage import live_credentials
 from apps.gateway.manifest import Provider, read_manifest
-from apps.prompts.models import GRACE_MS, Run, RunStatus
+from apps.prompts.models import Run
+from apps.prompts.status import lost_runs
 from apps.secrets.models import ProviderBinding
 from qinglong.core.clock import DAY_MS, format_time, now_ms
 
@@ -62,8 +63,7 @@ def check_tokens() -> Findings:
 
 
 def check_runs() -> Findings:
-    stuck = Run.objects.filter(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
-    for run in stuck.order_by("id"):
+    for run in Run.objects.filter(lost_runs()).order_by("id"):
         yield Finding(
             f"Request {run.request_id} to {run.target} in project {run.project_id} lost its "
             "process. The model may have run, so its id stays taken.",

@@ -1,10 +1,10 @@
 """Retiring a pepper, which ends every token that was issued under it."""
 
 from apps.access.callers import Caller
+from apps.access.credentials import live_credentials
 from apps.access.guard import Action
 from apps.access.models import Credential, Pepper
 from apps.access.roles import Permission
-from apps.console.keys.usage import live_credentials
 from qinglong.core.files import locked_folder
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid

@@ -3,13 +3,13 @@
 from enum import StrEnum
 from typing import Any
 
-from django.db.models import Q, QuerySet
+from django.db.models import QuerySet
 
-from apps.access.models import Credential, Enrolment
+from apps.access.credentials import live_credentials
+from apps.access.models import Enrolment
 from apps.audit.models import SecurityAudit
 from apps.console.keys.columns import columns_under
 from apps.prompts.models import Run
-from qinglong.core.clock import now_ms
 from qinglong.core.keyrings import KeyringFile
 
 
@@ -41,11 +41,6 @@ def numbers_in_use(file: KeyringFile) -> set[int]:
             return _distinct(runs, "digest_key_id") | _distinct(enrolments, "digest_key_id")
         case KeyringFile.SECRETS | KeyringFile.OUTPUTS:
             return set().union(*(_distinct(each.rows(), "key_id") for each in columns_under(file)))
-
-
-def live_credentials() -> QuerySet[Credential]:
-    unexpired = Q(expires_at_ms=None) | Q(expires_at_ms__gt=now_ms())
-    return Credential.objects.filter(unexpired, revoked_at_ms=None, pepper__retired=False)
 
 
 def _distinct(rows: QuerySet[Any], field: str) -> set[int]:

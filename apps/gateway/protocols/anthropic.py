@@ -143,4 +143,6 @@ def _note(reply: Reply, model: object, stop_reason: str | None, counts: dict[str
     except msgspec.ValidationError:
         return
     cached = usage.cache_creation_input_tokens + usage.cache_read_input_tokens
-    reply.usage = Usage(usage.input_tokens + cached, usage.output_tokens)
+    counted = Usage(usage.input_tokens + cached, usage.output_tokens)
+    # A server that does not count says zero, which no budget may believe.
+    reply.usage = counted if counted.total_tokens else None

@@ -72,7 +72,7 @@ def read_front_matter(header: str, first_line: int) -> FrontMatter:
                 return FrontMatter({}, {})
             lines = _key_lines(root, first_line)
             document = json.dumps(yaml.constructor.construct_document(root))
-        fields = read_json(document, "The front matter")
+        fields = read_json(document, "The front matter", quote=True)
     except YAMLError as error:
         mark, cause = getattr(error, "problem_mark", None), getattr(error, "problem", None)
         message = f"The front matter is not YAML: {cause or 'it holds a forbidden character'}."

@@ -154,6 +154,9 @@ def _read_call(text: str) -> Call:
     for token in [*call["args"], *call["hash"].values()]:
         if not token or (token[0] == "(") != (token[-1] == ")"):
             raise ValueError("an argument is incomplete")
+        # The parser knows no escape, and would end the string there.
+        if token[0] in "\"'" and token[0] in token[1:-1]:
+            raise ValueError("a string cannot hold its own quote. Enclose it in the other kind")
         if token.startswith("("):
             _read_call(token[1:-1])
     return call

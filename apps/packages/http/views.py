@@ -121,7 +121,7 @@ class PackageView(_PackagesView):
     def delete(self, request: Request, project_id: str, package_name: str) -> HttpResponse:
         """Stop a package from running until it is published again. Needs `package.manage`."""
         only_at = self._acceptable_generations()
-        change = publishing.withdraw_unless_stale(
+        change = publishing.withdraw_package(
             caller=self.caller, project_id=project_id, name=package_name, only_at=only_at
         )
         body = documents.WithdrawResponse(*_place(change.publication), change.changed)

@@ -55,6 +55,11 @@ def set_price(*, caller: Caller, price: Price) -> None:
         )
 
 
+def erase_prices(provider: str) -> None:
+    """A step in removing a provider, inside that action."""
+    Price.objects.filter(provider=provider).delete()
+
+
 def _action(
     caller: Caller, operation: str, project_id: str, window: str, per_caller: bool
 ) -> Action:

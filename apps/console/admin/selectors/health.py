@@ -5,6 +5,7 @@ from collections import Counter
 import msgspec
 
 from apps.access.callers import Caller
+from apps.access.credentials import live_credentials
 from apps.access.models import Credential
 from apps.audit.indexing import NO_PROJECT, REFUSED
 from apps.audit.models import Outcome, SecurityAudit
@@ -60,11 +61,8 @@ def read_health(*, caller: Caller, project_id: str | None) -> Health:
 
 
 def _expiring_tokens(projects: list[str]) -> list[Credential]:
-    soon = Credential.objects.filter(
-        project_id__in=projects,
-        revoked_at_ms=None,
-        pepper__retired=False,
-        expires_at_ms__range=(now_ms(), now_ms() + EXPIRING_DAYS * DAY_MS),
+    soon = live_credentials().filter(
+        project_id__in=projects, expires_at_ms__lte=now_ms() + EXPIRING_DAYS * DAY_MS
     )
     return list(soon.select_related("identity").defer("digest").order_by("expires_at_ms"))
 

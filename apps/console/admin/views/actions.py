@@ -7,7 +7,7 @@ from apps.access import bindings, credentials
 from apps.access.roles import Role
 from apps.console.admin.selectors import access, catalog
 from apps.console.admin.visits import Visit, link
-from apps.packages.publishing import withdraw_unless_stale
+from apps.packages.publishing import withdraw_package
 from qinglong.core.refusals import invalid
 
 
@@ -60,7 +60,7 @@ def withdraw(visit: Visit) -> HttpResponse:
     if visit.request.method == "POST":
         # Only what was confirmed: a fix may have been published since.
         confirmed = {visit.number("generation")}
-        withdraw_unless_stale(caller=caller, project_id=project_id, name=name, only_at=confirmed)
+        withdraw_package(caller=caller, project_id=project_id, name=name, only_at=confirmed)
         return _done(visit, f"Package {name} is withdrawn.", back)
     generation = catalog.generation_to_withdraw(caller=caller, project_id=project_id, name=name)
     return visit.show(

@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from qinglong.core.addresses import is_http_url
 from qinglong.core.commands import given
 from qinglong.core.files import file_errors
 from qinglong.core.refusals import Reason, invalid
@@ -40,14 +41,9 @@ def _proxy_url(options: Namespace) -> str | None:
     text: str | None = piped_secret() if options.proxy_stdin else options.proxy
     if text is None:
         return None
-    try:
-        url = urlsplit(text)
-        well_formed = url.scheme in {"http", "https"} and url.hostname and url.port != 0
-    except ValueError:
-        well_formed = False
-    if not (well_formed and text.isascii() and text.isprintable()):
+    if not (is_http_url(text) and text.isascii() and text.isprintable()):
         raise invalid("A proxy's URL looks like http://HOST:PORT.")
-    if url.password and not options.proxy_stdin:
+    if urlsplit(text).password and not options.proxy_stdin:
         raise invalid(
             "A password in an argument shows in `ps`.", hint="Pipe the URL to --proxy-stdin."
         )

@@ -13,7 +13,7 @@ from apps.console.management.commands._provider_options import (
 )
 from apps.gateway import keys, policies, providers
 from apps.gateway.manifest import Provider
-from apps.prompts.budgets.changing import set_price
+from apps.prompts.budgets.changing import erase_prices, set_price
 from apps.prompts.budgets.money import format_money, micros
 from apps.prompts.models import Price
 from qinglong.core.commands import Actions, Ql3Command, given, positive_integer
@@ -133,8 +133,10 @@ def update(options: Namespace) -> Report:
 
 
 def remove(options: Namespace) -> Report:
-    """Remove a provider, and erase its key in every project."""
-    providers.remove_provider(caller=local_caller(options.credential), name=options.name)
+    """Remove a provider, with its prices, and its key in every project."""
+    providers.remove_provider(
+        caller=local_caller(options.credential), name=options.name, erase_prices=erase_prices
+    )
     return Report({"name": options.name, "removed": True}, f"Removed provider {options.name}.")
 
 

@@ -51,6 +51,7 @@ def serve(options: Namespace) -> Report:
 
 
 def _address(text: str) -> str:
-    if not re.fullmatch(r"(\[[0-9a-fA-F:.]+\]|[\w.-]+):[0-9]{1,5}", text):
-        raise ArgumentTypeError("must be HOST:PORT")
+    match = re.fullmatch(r"(?:\[[0-9a-fA-F:.]+\]|[\w.-]+):([0-9]{1,5})", text)
+    if not match or int(match[1]) > 65535:
+        raise ArgumentTypeError("must be HOST:PORT, with a port of at most 65535")
     return text

@@ -148,11 +148,14 @@ def withdraw(options: Namespace) -> Report:
 
 
 def quarantine(options: Namespace) -> Report:
-    """Withdraw a package, and bar its present prompts from ever running again."""
-    change = publishing.quarantine_package(
+    """Withdraw a package and any copy of it, and bar exactly that content for good."""
+    change, copies = publishing.quarantine_package(
         caller=local_caller(options.credential), project_id=options.project, name=options.name
     )
-    return Report(_document(change), f"{options.name} is withdrawn, and its prompts quarantined.")
+    text = f"{options.name} is withdrawn, and its content quarantined."
+    if copies:
+        text += f"\nAlso withdrawn, for holding the same: {', '.join(copies)}."
+    return Report(_document(change) | {"copies": copies}, text)
 
 
 def _document(change: publishing.Change) -> dict[str, object]:
