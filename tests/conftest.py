@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import signal
 import tempfile
 from pathlib import Path
 
@@ -23,6 +24,9 @@ for name in [name for name in os.environ if name.startswith("QL3_")]:
 os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
 os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
 django.setup()
+
+# A shell has its background jobs ignore SIGINT, and the commands under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 hypothesis_settings.load_profile("seeded")

@@ -1,5 +1,6 @@
 """Who a request says it is from. Nothing here is trusted until the guard has checked it."""
 
+import os
 import uuid
 from enum import StrEnum
 from pathlib import Path
@@ -41,6 +42,8 @@ def local_caller(credential_file: Path | None, *, door: Door = Door.COMMAND) -> 
     try:
         token = read_credential_file(path)
     except Refusal as refusal:
+        if credential_file is None and not os.path.lexists(path):
+            refusal.hint = "If it is lost: ql3 access recover"
         return Caller(door=door, unreadable=refusal)
     in_root = path.resolve().is_relative_to(paths().root.resolve())
     return Caller(door=door, token=token, credential_in_root=in_root)

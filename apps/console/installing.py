@@ -2,6 +2,7 @@
 
 import secrets
 import stat
+from typing import NamedTuple
 
 from django.conf import settings
 from django.db import connection
@@ -30,10 +31,19 @@ FIRST_PROJECT = "default"
 FIRST_USER = "owner"
 
 
-def install(*, ai_active: bool) -> bool:
-    """Return whether the installation is new. An existing one keeps all that it has."""
+class Installed(NamedTuple):
+    is_new: bool
+    # A new database, under a root that had run with another: its used request ids are forgotten.
+    starts_over: bool
+    replaced_keyrings: list[str]
+
+
+def install(*, ai_active: bool) -> Installed:
+    """An existing installation keeps all that it has."""
     _make_root()
     with locked_folder(paths().root):
+        was_used = paths().credential.exists() and paths().manifest.exists()
+        lacking = [keyring.path for keyring in KeyringFile if not keyring.path.exists()]
         if connection.vendor == "sqlite" and not paths().database.exists():
             write_private_file(paths().database, b"")
         existing_id = stored_installation_id()
@@ -43,8 +53,10 @@ def install(*, ai_active: bool) -> bool:
         _make_env_file()
         apply_migrations()
         if not existing_id:
-            _make_owner(installation_id, ai_active=ai_active)
-    return not existing_id
+            _make_owner(installation_id, ai_active=ai_active and not was_used)
+            return Installed(is_new=True, starts_over=was_used, replaced_keyrings=[])
+    replaced = [path.name for path in lacking if path.exists()]
+    return Installed(is_new=False, starts_over=False, replaced_keyrings=replaced)
 
 
 def store_root_credential(token: Token, owner: Identity) -> None:

@@ -12,6 +12,7 @@ from apps.gateway.manifest import Manifest, Policy, Provider, read_manifest
 from apps.gateway.routing import choose, project_policy
 from apps.secrets.models import ProviderBinding
 from qinglong.core.documents import convert
+from qinglong.core.refusals import invalid
 
 
 class Listed(msgspec.Struct, frozen=True):
@@ -69,5 +70,12 @@ def set_default(*, caller: Caller, project_id: str, name: str, model: str | None
 def _change(manifest: Manifest, project_id: str, fields: dict[str, Any]) -> Policy:
     current = policy_to_edit(manifest, project_id)
     changed = convert(msgspec.to_builtins(current) | fields, Policy, "The policy")
+    providers = [each for each in manifest.providers if each.name in changed.allowed_providers]
+    # QingLong's manifests name models in the policy alone.
+    if all(provider.models for provider in providers):
+        served = {model for provider in providers for model in provider.models}
+        if unknown := set(fields.get("allowedModels", ())) - served:
+            message = f"No provider of this project has a model {min(unknown)}."
+            raise invalid(message, hint="ql3 provider list")
     next(entry for entry in manifest.projects if entry.project_id == project_id).policy = changed
     return changed

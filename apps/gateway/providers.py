@@ -40,7 +40,8 @@ class Settings(msgspec.Struct, kw_only=True):
 
 def add_provider(
     *, caller: Caller, project_id: str, name: str, settings: Settings, key: str | None
-) -> Provider:
+) -> tuple[Provider, bool]:
+    """Return the provider, and whether it is new."""
     action = Action(caller, "provider.add", project_id, Permission.INSTALLATION_MANAGE, target=name)
     with editing_manifest(action) as manifest:
         entry = {
@@ -62,7 +63,7 @@ def add_provider(
         store_key(project_id=project_id, provider=name, origin=provider.origin, key=key)
         change_route(name, settings.route)
         action.detail = provider.origin
-    return provider
+    return provider, existing is None
 
 
 def update_provider(*, caller: Caller, name: str, settings: Settings) -> tuple[Provider, bool]:

@@ -2,6 +2,7 @@
 
 from apps.gateway.manifest import Manifest, Policy, Provider
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.root import paths
 
 
 def project_policy(manifest: Manifest, project_id: str) -> Policy:
@@ -11,6 +12,8 @@ def project_policy(manifest: Manifest, project_id: str) -> Policy:
         if manifest.providers:
             hint = f"ql3 provider set-key NAME --project {project_id}"
         message = f"Project {project_id} has no provider."
+        if not paths().manifest.exists():
+            message += " There is no provider manifest."
         raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint=hint)
     return policy
 
@@ -83,7 +86,13 @@ def _default_model(provider: Provider, policy: Policy, *, is_default: bool) -> s
 def _how_to_allow(provider: Provider, policy: Policy, model: str) -> str:
     if _lists(provider, model):
         return f"ql3 provider policy --allowed-models {' '.join([*policy.allowed_models, model])}"
-    return f"ql3 provider update {provider.name} --add-model {model}"
+    adding = f"ql3 provider update {provider.name} --add-model {model}"
+    if "/" in model:
+        return (
+            "Only a prompt's `model` takes a provider before the slash, and only one that has been "
+            f"added. If the slash is part of the model's name: {adding}"
+        )
+    return adding
 
 
 def _rejected(message: str, hint: str) -> Refusal:

@@ -16,9 +16,27 @@ def read_folder(folder: Path) -> Reading:
     """Takes a packed file too."""
     with file_errors(folder, what="The package", reason=Reason.INVALID_REQUEST):
         if folder.is_dir():
-            return read_package(_Folder(folder))
+            return _minding_strays(folder, read_package(_Folder(folder)))
+        if folder.name == "package.json" and folder.exists():
+            raise invalid("Name the package's folder, not its package.json.")
         with folder.open("rb") as file:
             return unpack(file.read(MAX_BODY_BYTES + 1))
+
+
+def _minding_strays(folder: Path, reading: Reading) -> Reading:
+    """Prompts in the wrong place would make an empty package, and take the live one down."""
+    home = folder / "prompts"
+    strays = sorted(
+        str(path.relative_to(folder))
+        for pattern in ("[!.]*.prompt", "[Pp]rompt*/[!.]*.prompt", "[Pp]rompt*/[!.]*.json")
+        for path in folder.glob(pattern)
+        if not (home.exists() and path.parent.samefile(home))
+    )
+    if strays and not reading.package.prompts:
+        message = f"{strays[0]} is outside prompts/, so the package has no prompt."
+        raise invalid(message, hint="Move it into a folder named prompts, beside package.json.")
+    reading.skipped.extend(strays)
+    return reading
 
 
 class _Folder:

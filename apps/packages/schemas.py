@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from typing import Any
 from urllib.parse import unquote
 
@@ -59,13 +60,21 @@ def self_contained(schema: Schema) -> Schema:
 
 
 def fault(schema: Schema | bool, value: object) -> str | None:
-    """Why the value does not fit, in words that quote neither it nor the schema."""
+    """Why the value does not fit, quoting nothing of it, and of the schema only names and types."""
     validator = _validator(msgspec.json.encode(schema))
     if validator.is_valid(value):
         return None
     if len(msgspec.json.encode(value)) > _MAX_EXPLAINED_BYTES:
         return "does not fit its schema"
-    return f"breaks its schema's `{next(validator.iter_errors(value)).kind.name}` rule"
+    error = next(validator.iter_errors(value))
+    # From the schema's path, since the value's own may hold a key that a caller chose.
+    fields = [str(name) for keyword, name in pairwise(error.schema_path) if keyword == "properties"]
+    where = f" in field {'.'.join(fields)}" if fields else ""
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Type):
+        return f"must be of type {' or '.join(sorted(error.kind.types))}{where}"
+    if isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Required):
+        return f"lacks {error.kind.property}{where}"
+    return f"breaks its schema's `{error.kind.name}` rule{where}"
 
 
 @lru_cache(maxsize=256)

@@ -20,7 +20,7 @@ from apps.prompts.execution import execute
 from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target, Values
 from qinglong.core.documents import read_json
-from qinglong.core.refusals import Refusal, invalid
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 # Neither a package's name nor a prompt's id can hold an underscore.
 _SEPARATOR = "__"
@@ -75,6 +75,8 @@ class Tools:
         target = Target(self._project_id, package_name, prompt_id)
 
         def read_request() -> Request:
+            if not prompt_id:
+                raise Refusal(Reason.PROMPT_NOT_FOUND, "There is no such tool.")
             arguments = read_json(msgspec.json.encode(call.arguments or {}), "The arguments")
             request_id = (call.meta or {}).get(_REQUEST_ID_KEY, caller.request_id)
             if not isinstance(request_id, str):

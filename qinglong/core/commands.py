@@ -13,6 +13,7 @@ from django.db import connections
 
 from qinglong.core.clock import parse_duration_ms
 from qinglong.core.database import storage_errors
+from qinglong.core.hints import aim_hint
 from qinglong.core.refusals import Refusal
 from qinglong.core.reports import Report, print_refusal, print_report
 
@@ -54,16 +55,21 @@ class Ql3Command(BaseCommand):
         if strays:
             # Only flags are named: a stray word may be part of a value or a key.
             flags = [match[0] for word in strays if (match := re.match(r"--[a-z-]+", word))]
-            options.parser.error(f"unknown option {flags[0]}" if flags else "too many arguments")
+            options.parser.error(_about_stray(flags[0]) if flags else "too many arguments")
         try:
             with storage_errors():
                 report = options.handler(options)
             status = print_report(report, as_json=options.json)
         except Refusal as refusal:
+            aim_hint(refusal, options.project)
             status = print_refusal(refusal, as_json=options.json)
         finally:
             connections.close_all()
         sys.exit(status)
+
+
+def _about_stray(flag: str) -> str:
+    return "--json goes after the action" if flag == "--json" else f"unknown option {flag}"
 
 
 def handle_with(parser: argparse.ArgumentParser, handler: Handler) -> None:
@@ -94,7 +100,7 @@ def duration_ms(text: str) -> int:
 
 def whole_number(text: str) -> int:
     if not re.fullmatch(r"[0-9]{1,15}", text):
-        raise argparse.ArgumentTypeError("must be a whole number")
+        raise argparse.ArgumentTypeError("must be a whole number of at most 15 digits")
     return int(text)
 
 

@@ -151,7 +151,9 @@ def _describe(error: Error) -> StorageFault:
     """Name the fault by its code: the driver's text can quote rows, hosts and paths."""
     cause = error.__cause__
     if connection.vendor == "sqlite" and not paths().database.exists():
-        return StorageFault("This root has no database.", hint="ql3 init")
+        restoring = "If it is lost, move the root aside, then: ql3 restore FILE"
+        hint = restoring if paths().credential.exists() else "ql3 init"
+        return StorageFault("This root has no database.", hint=hint)
     code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
     # PostgreSQL's undefined table and column, and SQLite's general code for the same.
     if code in {"42P01", "42703", "SQLITE_ERROR"}:

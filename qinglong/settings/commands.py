@@ -1,7 +1,10 @@
 """Settings for commands: no web framework, and nothing that slows start-up."""
 
 from pathlib import Path
+from urllib.parse import urlsplit
 
+from qinglong.core.addresses import is_http_url
+from qinglong.core.refusals import invalid
 from qinglong.core.root import Paths
 from qinglong.settings.base import *  # noqa: F403
 from qinglong.settings.base import postgresql_database, sqlite_database
@@ -14,6 +17,8 @@ QL3_PATHS = Paths.under(
 QL3_PROJECT = env.str("QL3_PROJECT", "default")
 QL3_DATABASE_URL: str = env.str("QL3_DATABASE_URL", "")
 QL3_PUBLIC_URL: str = env.str("QL3_PUBLIC_URL", "").rstrip("/")
+if QL3_PUBLIC_URL and (not is_http_url(QL3_PUBLIC_URL) or urlsplit(QL3_PUBLIC_URL).path):
+    raise invalid("QL3_PUBLIC_URL looks like https://prompts.example.com, with no path.")
 
 DATABASES = {
     "default": postgresql_database(QL3_DATABASE_URL)

@@ -48,6 +48,15 @@ with file_errors(_env_file, what="The root's .env"):
             raise invalid("The root's .env is not UTF-8 text.") from None
 
 
+def switch_setting(name: str) -> bool:
+    """django-environ would take a mistyped `true` for false."""
+    if env.bool(name, False):
+        return True
+    if env.str(name, "false").lower() not in {"false", "off", "no", "n", "0"}:
+        raise invalid(f"{name} must be true or false.")
+    return False
+
+
 def positive_setting(name: str, default: int) -> int:
     text = env.str(name, str(default))
     if not (text.isascii() and text.isdigit() and int(text)):

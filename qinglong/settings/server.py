@@ -10,10 +10,10 @@ from qinglong.settings.admin import ADMIN_APPS, ADMIN_CONTEXT_PROCESSORS, ADMIN_
 from qinglong.settings.base import APPS
 from qinglong.settings.commands import *  # noqa: F403
 from qinglong.settings.commands import DATABASES, QL3_DATABASE_URL, QL3_PUBLIC_URL
-from qinglong.settings.environment import env, positive_setting
+from qinglong.settings.environment import env, positive_setting, switch_setting
 
 QL3_SERVING = env.bool("QL3_SERVING", False)
-QL3_CLUSTER_AI_ENABLED = env.bool("QL3_CLUSTER_AI_ENABLED", False)
+QL3_CLUSTER_AI_ENABLED = switch_setting("QL3_CLUSTER_AI_ENABLED")
 QL3_MAX_CALLS = positive_setting("QL3_MAX_CALLS", 500)
 QL3_DATABASE_POOL = positive_setting("QL3_DATABASE_POOL", 10)
 QL3_DRAIN_SECONDS = positive_setting("QL3_DRAIN_SECONDS", 630)
@@ -63,10 +63,8 @@ WHITENOISE_USE_FINDERS = True
 
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 if QL3_PUBLIC_URL:
-    _public = urlsplit(QL3_PUBLIC_URL)
-    if _public.scheme not in {"http", "https"} or not _public.hostname or _public.path:
-        raise invalid("QL3_PUBLIC_URL looks like https://prompts.example.com, with no path.")
-    ALLOWED_HOSTS.append(f"[{_public.hostname}]" if ":" in _public.hostname else _public.hostname)
+    _host = urlsplit(QL3_PUBLIC_URL).hostname or ""
+    ALLOWED_HOSTS.append(f"[{_host}]" if ":" in _host else _host)
     CSRF_TRUSTED_ORIGINS = [QL3_PUBLIC_URL]
 
 if QL3_PUBLIC_URL.startswith("https:"):

@@ -85,3 +85,34 @@ def test_migrate_puts_back_missing_triggers(bare_site):
 
     with pytest.raises(Exception, match="append-only"):
         bare_site.sql("DELETE FROM audit_securityaudit")
+
+
+@pytest.mark.sqlite
+def test_a_lost_database_does_not_silently_forget_used_ids(site, provider):
+    site.execute()
+    for path in site.root.glob("qinglong.sqlite3*"):
+        path.unlink()
+    fresh = Site(site.folder)
+
+    assert "ql3 restore" in fresh.run("package", "list", "--json").json["hint"]
+    assert "knows no earlier request id" in fresh.ok("init")["warning"]
+    assert fresh.execute().reason == "ai_inactive"
+    assert len(provider.calls) == 1
+
+
+@pytest.mark.sqlite
+def test_init_says_when_it_replaces_a_lost_keyring(bare_site):
+    (bare_site.root / "output-keyring.json").unlink()
+
+    assert "Made a new output-keyring.json" in bare_site.spawn("init").finish().stderr
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(
+    "setting", [{"QL3_CLUSTER_AI_ENABLED": "ture"}, {"QL3_PUBLIC_URL": "prompts.example.com"}]
+)
+def test_a_mistyped_setting_is_refused_by_name(bare_site, setting):
+    finished = bare_site.spawn("doctor", env=bare_site.environment | setting).finish()
+
+    assert finished.status == 1
+    assert next(iter(setting)) in finished.stderr

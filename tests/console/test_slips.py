@@ -1,6 +1,7 @@
 """Secrets typed where a name goes, and standard streams that fail."""
 
 import os
+from pathlib import Path
 
 import pytest
 
@@ -50,7 +51,7 @@ def test_a_key_in_place_of_its_providers_name_is_neither_echoed_nor_stored(site,
     ],
 )
 def test_a_broken_stream_or_port_is_no_traceback(site, command, status, says):
-    if "/dev/full" in command and not os.path.exists("/dev/full"):
+    if "/dev/full" in command and not Path("/dev/full").exists():
         pytest.skip("there is no /dev/full")
 
     finished = site.spawn(site.ql3, program=["sh", "-c", f'"$0" {command}']).finish()

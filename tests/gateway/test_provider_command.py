@@ -7,6 +7,7 @@ import pytest
 
 from tests.support.postgres import free_port
 from tests.support.provider import FakeProvider
+from tests.support.server import EXECUTIONS
 from tests.support.site import KEY
 
 ADD = ["provider", "add", "lan", "--model", "m", "--base-url"]
@@ -262,3 +263,23 @@ def test_the_hint_for_a_refused_model_allows_it(site, model):
 def test_a_host_that_cannot_be_looked_up_is_refused(site):
     assert site.refused(*ADD, "https://lan..example", "--no-key") == "invalid_request"
     assert site.refused("provider", "update", "acme", "--proxy", "http://a..b") == "invalid_request"
+
+
+def test_a_hint_names_the_project_that_it_is_for(site, provider, server):
+    billing = ["--project", "billing"]
+    site.ok("access", "add-project", "billing")
+    site.add_provider(provider.url, *billing)
+    site.publish(project="billing")
+    site.ok("provider", "revoke", "acme", *billing)
+    member = site.add_member("invoicer", "operator", project="billing")
+
+    with server.client(member.token) as api:
+        route = EXECUTIONS.replace("default", "billing")
+        over_http = api.post(route, json={"parameters": {"text": "Hi"}}).json()
+
+    for refusal in (site.execute(*billing).json, over_http):
+        assert refusal["hint"] == "ql3 provider set-key acme --project billing"
+
+
+def test_a_policy_refuses_a_model_that_no_provider_has(site):
+    assert site.refused("provider", "policy", "--allowed-models", "m1", "typo") == "invalid_request"

@@ -34,3 +34,22 @@ def test_one_that_does_not_is_refused_without_a_quote(schema, answer):
 
     assert refused.value.reason == "output_invalid"
     assert "MARKER" not in str(refused.value.document(""))
+
+
+@pytest.mark.parametrize(
+    ("answer", "cause"),
+    [
+        ("[]", "must be of type object."),
+        ("{}", "lacks kind."),
+        ('{"kind": "MARKER"}', "breaks its schema's `enum` rule in field kind."),
+        ('{"kind": "bug", "counts": {"MARKER": ""}}', "must be of type integer in field counts."),
+    ],
+)
+def test_the_refusal_names_the_declared_field_and_type(answer, cause):
+    counts = {"additionalProperties": {"type": "integer"}}
+    fields = {"kind": {"enum": ["bug"]}, "counts": counts}
+
+    with pytest.raises(Refusal) as refused:
+        check_answer({"type": "object", "properties": fields, "required": ["kind"]}, answer)
+
+    assert refused.value.message == f"The model's answer {cause}"

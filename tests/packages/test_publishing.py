@@ -1,6 +1,7 @@
 import hashlib
 import json
 
+import pytest
 import rfc8785
 
 from tests.support.site import DIGEST, json_prompt, write_package
@@ -98,3 +99,15 @@ def test_quarantine_withdraws_the_copies_too(site):
 
     states = {each["name"]: each["state"] for each in site.ok("package", "list")["packages"]}
     assert states == {"notes": "withdrawn", "copy": "withdrawn", "other": "active"}
+
+
+@pytest.mark.parametrize("place", ["digest.prompt", "prompt/digest.prompt", "prompt/digest.json"])
+def test_prompts_in_the_wrong_folder_do_not_take_the_package_down(site, tmp_path, place):
+    folder = write_package(tmp_path / "notes")
+    (folder / place).parent.mkdir(exist_ok=True)
+    (folder / place).write_text("Shorten: {{text}}")
+
+    assert f"{place} is outside prompts/" in site.run("package", "publish", folder).stderr
+    assert site.execute().status == 0
+
+    assert site.ok("package", "check", write_package(folder, DIGEST))["skipped"] == [place]

@@ -12,6 +12,7 @@ from apps.access.http.bodies import has_body
 from apps.access.http.responses import HttpRefusal, refusal_response, status_of
 from apps.access.throttle import is_flooding
 from apps.access.tokens import Token
+from qinglong.core.hints import aim_hint
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 # Keys that the server's middleware and the views share in `request.META`.
@@ -56,8 +57,13 @@ class GuardedView(APIView):
         return refusal_response(refusal, self.describe(refusal))
 
     def describe(self, refusal: Refusal) -> object:
-        self.note(reason=refusal.reason)
+        self.acknowledge(refusal)
         return refusal.document(refusal.code or self.codes.get(status_of(refusal), refusal.reason))
+
+    def acknowledge(self, refusal: Refusal) -> None:
+        """Before a refusal is described, in whatever form."""
+        self.note(reason=refusal.reason)
+        aim_hint(refusal, self.kwargs.get("project_id", ""))
 
     def note(self, **fields: object) -> None:
         """Add to this request's log line. Never anything that was said."""

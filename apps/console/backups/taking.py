@@ -54,6 +54,8 @@ def take_backup(*, caller: Caller, path: Path) -> Backup:
 def _check_destination(path: Path) -> None:
     if os.path.lexists(path):
         raise invalid(f"{path} already exists.", hint="Name a new file, such as one with the date.")
+    if not path.parent.is_dir():
+        raise invalid(f"There is no folder {path.parent}.")
     if path.resolve().is_relative_to(paths().root.resolve()):
         message = "A backup cannot lie inside the root, or each would hold all the earlier ones."
         raise invalid(message, hint="Write it to another folder, best on another disk.")

@@ -67,8 +67,9 @@ def _check_cost(run: Run, policy: Policy, limits: list[Budget]) -> None:
 
 
 def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
+    advice = "A lower --max-output-tokens reserves less. "
     if limit.max_calls is not None and used.calls > limit.max_calls:
-        ceiling, detail = f"{limit.max_calls} calls", "is used up"
+        ceiling, detail, advice = f"{limit.max_calls} calls", "is used up", ""
     elif limit.max_tokens is not None and used.tokens > limit.max_tokens:
         ceiling = f"{limit.max_tokens} tokens"
         detail = f"has no room for the {run.charged_tokens} that this call could use"
@@ -84,6 +85,6 @@ def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
         Reason.BUDGET_EXHAUSTED,
         f"{whose} budget of {ceiling} per {limit.window} {detail}. "
         f"It resets at {format_time(resets_at_ms)}.",
-        hint="A lower --max-output-tokens reserves less. To see what was used: ql3 budget show",
+        hint=f"{advice}To see what was used: ql3 budget show",
         retry_after_seconds=(resets_at_ms - run.admitted_at_ms) // SECOND_MS + 1,
     )

@@ -43,7 +43,7 @@ class ResponsesView(GuardedView):
         return json_response(documents.finished(exchange.result()))
 
     def describe(self, refusal: Refusal) -> documents.OpenAiErrorBody:
-        self.note(reason=refusal.reason)
+        self.acknowledge(refusal)
         status = status_of(refusal)
         kind = _ERROR_TYPES.get(
             status, "server_error" if status >= 500 else "invalid_request_error"

@@ -12,6 +12,7 @@ from apps.prompts.local import documents
 from apps.prompts.output_modes import retention_of
 from apps.prompts.requests import Request, Target
 from apps.prompts.status import read_status
+from qinglong.core.hints import aim_hint
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.reports import Exit, print_json, print_refusal
 
@@ -20,6 +21,7 @@ def carry_out(command: command_files.CommandFile) -> Exit:
     try:
         print_json(_result(command), sys.stdout)
     except Refusal as refusal:
+        aim_hint(refusal, command.request.project_id)
         print_refusal(refusal, as_json=True)
         return Exit.REFUSED
     return Exit.DONE

@@ -39,7 +39,7 @@ def doctor(options: Namespace) -> Report:
 
 
 def _lines(check: Checked) -> Iterator[str]:
-    reason = f" (needs {check.blocked_by})" if check.blocked_by else ""
+    reason = f" (until the {check.blocked_by} check passes)" if check.blocked_by else ""
     yield f"{'FAILED' if check.status == 'failed' else check.status:<8} {check.name}{reason}"
     for finding in check.findings:
         yield f"{'':9}{'Note: ' if finding.is_note else ''}{finding.message}"

@@ -2,8 +2,8 @@
 
 from argparse import ArgumentParser, Namespace
 
-from apps.console.installing import install
-from qinglong.core.commands import Ql3Command, handle_with
+from apps.console.installing import Installed, install
+from qinglong.core.commands import Ql3Command, given, handle_with
 from qinglong.core.reports import Report, tell
 from qinglong.core.root import paths
 
@@ -20,11 +20,22 @@ class Command(Ql3Command):
 
 
 def init(options: Namespace) -> Report:
-    created = install(ai_active=not options.no_ai)
+    installed = install(ai_active=not options.no_ai)
+    warning, root = _warning(installed), str(paths().root)
     if not options.json:
-        next_step = "Next: ql3 provider add NAME --base-url URL --model MODEL"
-        tell(
-            f"QingLong Prompts is ready. {next_step}" if created else "This root is already set up."
+        ready = (
+            "QingLong Prompts is ready. Next: ql3 provider add NAME --base-url URL --model MODEL"
         )
-    root = str(paths().root)
-    return Report({"root": root, "created": created}, root)
+        tell(warning or (ready if installed.is_new else "This root is already set up."))
+    return Report({"root": root, "created": installed.is_new, **given(warning=warning)}, root)
+
+
+def _warning(installed: Installed) -> str | None:
+    if installed.starts_over:
+        return (
+            "This root was in use, but its database is new and knows no earlier request id. So the "
+            "AI feature is off. Restore a backup, or to go on: ql3 feature activate"
+        )
+    if names := " and ".join(installed.replaced_keyrings):
+        return f"Made a new {names}, which opens nothing old. To see what is lost: ql3 doctor"
+    return None

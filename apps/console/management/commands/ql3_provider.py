@@ -20,6 +20,13 @@ from qinglong.core.commands import Actions, Ql3Command, given, positive_integer
 from qinglong.core.reports import Report
 from qinglong.core.terminal import facts, table
 
+_LIMITS = {
+    "input-bytes": "of the rendered messages",
+    "output-bytes": "of an answer",
+    "output-tokens": "the highest token limit that a call may ask for",
+    "total-tokens": "input and output together",
+}
+
 
 class Command(Ql3Command):
     help = "Add providers, and set their keys and the project's policy."
@@ -43,9 +50,13 @@ class Command(Ql3Command):
         choosing.add_argument("model", metavar="MODEL", nargs="?")
 
         limiting = actions.add("policy", policy)
-        for limit in ("input-bytes", "output-bytes", "output-tokens", "total-tokens"):
-            limiting.add_argument(f"--max-{limit}", type=positive_integer, metavar="N")
-        limiting.add_argument("--allowed-models", nargs="+", metavar="M")
+        for limit, meaning in _LIMITS.items():
+            limiting.add_argument(
+                f"--max-{limit}", type=positive_integer, metavar="N", help=meaning
+            )
+        limiting.add_argument(
+            "--allowed-models", nargs="+", metavar="M", help="these, and no other"
+        )
 
         pricing = actions.add("price", price)
         pricing.add_argument("name", metavar="NAME")
@@ -64,14 +75,17 @@ class Command(Ql3Command):
 
 def add(options: Namespace) -> Report:
     """Add a provider, and give the project its key. The first one is the default."""
-    provider = providers.add_provider(
+    provider, is_new = providers.add_provider(
         caller=local_caller(options.credential),
         project_id=options.project,
         name=options.name,
         settings=provider_settings(options),
         key=provider_key(options),
     )
-    text = f"Added provider {provider.name}.\nTo try it: ql3 provider check {provider.name}"
+    text = f"Added provider {provider.name}."
+    if not is_new:
+        text = f"Set the key of the existing provider {provider.name} in {options.project}."
+    text += f"\nTo try it: ql3 provider check {provider.name}"
     return Report(_document(provider), text)
 
 

@@ -21,8 +21,12 @@ class Command(Ql3Command):
     def add_arguments(self, parser: ArgumentParser) -> None:
         actions = Actions(parser)
         setting = actions.add("set", set_ceilings)
-        setting.add_argument("--window", choices=Window.values, required=True)
-        setting.add_argument("--calls", type=whole_number, metavar="N")
+        setting.add_argument(
+            "--window", choices=Window.values, required=True, help="by the calendar, in UTC"
+        )
+        setting.add_argument(
+            "--calls", type=whole_number, metavar="N", help="a replay is not a call"
+        )
         setting.add_argument(
             "--tokens", type=whole_number, metavar="N", help="input and output together"
         )

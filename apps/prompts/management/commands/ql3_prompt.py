@@ -53,9 +53,14 @@ def _add_execute_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--request-id", metavar="ID", help="one id runs the model at most once (default: a new id)"
     )
-    parser.add_argument("--provider", metavar="P")
-    parser.add_argument("-m", "--model", metavar="M")
-    parser.add_argument("--max-output-tokens", type=positive_integer, metavar="N")
+    parser.add_argument("--provider", metavar="P", help="default: the prompt's or the project's")
+    parser.add_argument("-m", "--model", metavar="M", help="its name at the provider")
+    parser.add_argument(
+        "--max-output-tokens",
+        type=positive_integer,
+        metavar="N",
+        help="default: the prompt's, or 4096",
+    )
     parser.add_argument("--temperature", type=float, metavar="T", help="from 0 to 2")
     parser.add_argument(
         "--timeout", type=duration_ms, default="120s", metavar="DURATION", help="default: 120s"
