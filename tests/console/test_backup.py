@@ -139,7 +139,7 @@ def test_backup_overwrites_nothing_and_is_the_installation_owners(site, archive)
     assert site.refused("backup", archive) == "invalid_request"
     assert site.refused("backup", site.root / "inside.zip") == "invalid_request"
     assert site.refused("backup", site.folder / "hers.zip", *flags) == "forbidden"
-    assert "No such file" in site.run("backup", site.folder / "missing/backup.zip").stderr
+    assert "no folder" in site.run("backup", site.folder / "missing/backup.zip").stderr
     assert (list(site.folder.rglob("*.zip")), archive.read_bytes()) == ([archive], content)
 
 

@@ -155,7 +155,7 @@ def test_json_schema_applies_to_each_parameter_and_to_all(author):
 
     assert author.text(a="aa", b="b") == "aab."
     assert "`pattern`" in author.preview(a="a" * 2000 + "!").json["message"]
-    assert "`required`" in author.preview(b="b").json["message"]
+    assert "lacks a." in author.preview(b="b").json["message"]
 
 
 @pytest.mark.parametrize(
