@@ -66,6 +66,9 @@ def check_it_was_rough(report, stage, callers, breakages):
         for start, end in breakages.full_spans
     )
     report.note(f"A full disk refused {refused_when_full} of those")
+    # A short run fills the disk only once or twice, perhaps while the replicas are down.
+    if len(breakages.full_spans) > 2 and not refused_when_full:
+        missing.append("a full disk")
     report.none("Every kind of fault happened, and callers felt it", missing)
     logs = [server.log for server in stage.servers] + stage.command_errors + callers.error_texts
     crashes = [reply.send for reply in callers.replies if reply.outcome == "crashed"]

@@ -2,11 +2,14 @@
 
 import errno
 import os
+import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
 
 INSIDE = "QL3_DRILL_HAS_OWN_MOUNTS"
+# A disk cannot shrink below its use, which may grow by a WAL segment meanwhile.
+_MARGIN_MEGABYTES = 24
 
 
 def restart_with_own_mounts(arguments):
@@ -36,6 +39,8 @@ class SmallDisk:
     @contextmanager
     def full(self):
         filler = self._folder / "filler"
+        # Shrunk first: writing all of it would take longer than a round of requests lasts.
+        self._resize(shutil.disk_usage(self._folder).used // 2**20 + _MARGIN_MEGABYTES)
         try:
             with filler.open("wb", buffering=0) as file:
                 try:
@@ -47,3 +52,7 @@ class SmallDisk:
             yield
         finally:
             filler.unlink()
+            self._resize(self._megabytes)
+
+    def _resize(self, megabytes):
+        subprocess.run(["mount", "-o", f"remount,size={megabytes}m", self._folder], check=True)
