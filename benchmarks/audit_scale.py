@@ -7,7 +7,6 @@ done, then served at once and asked in turn, so that other load falls on both al
 """
 
 import argparse
-import os
 import statistics
 import subprocess
 import tempfile
@@ -16,16 +15,16 @@ from contextlib import ExitStack, suppress
 from datetime import UTC, datetime, timedelta
 from pathlib import Path
 
-import django
 import psutil
 
+from benchmarks.processes import MIB
 from tests.support.admin import Visitor
+from tests.support.isolation import set_up_django
 from tests.support.postgres import Cluster
 from tests.support.server import Server
 from tests.support.site import Site, json_prompt
 
 CALLERS, PROMPTS = 10, 5
-MIB = 2**20
 
 
 class Installation:
@@ -137,9 +136,5 @@ def report(label: str, figures: list[float]) -> None:
 
 
 if __name__ == "__main__":
-    # The developer's own installation must stay out of reach.
-    os.environ.pop("QL3_DATABASE_URL", None)
-    os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
-    os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
-    django.setup()
+    set_up_django()
     main()

@@ -3,13 +3,11 @@
 import os
 import shutil
 import signal
-import tempfile
-from pathlib import Path
 
-import django
 import pytest
 from hypothesis import settings as hypothesis_settings
 
+from tests.support.isolation import set_up_django
 from tests.support.postgres import Cluster, find_programs
 from tests.support.provider import FakeProvider
 from tests.support.server import Server
@@ -17,13 +15,7 @@ from tests.support.site import Site
 
 DATABASES = ["sqlite", "postgresql"]
 
-# The developer's own installation must stay out of reach.
-for name in [name for name in os.environ if name.startswith("QL3_")]:
-    if not name.startswith("QL3_TEST_"):
-        del os.environ[name]
-os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
-os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
-django.setup()
+set_up_django()
 
 # A shell has its background jobs ignore SIGINT, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)

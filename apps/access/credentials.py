@@ -13,7 +13,7 @@ from apps.access.roles import Permission, Role
 from apps.access.tokens import Token
 from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.identifiers import ID
-from qinglong.core.keyrings import KeyringFile
+from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 MAX_LIFETIME_DAYS = 3650
@@ -59,9 +59,9 @@ def store_credential(
     expires_at_ms: int | None,
 ) -> Credential:
     peppers = KeyringFile.PEPPERS.read()
-    if Pepper.objects.filter(number=peppers.active, retired=True).exists():
-        message = "This copy of the root would issue the token under a retired pepper."
-        raise Refusal(Reason.UNAVAILABLE, message, hint="Bring this copy of the root up to date.")
+    require_unretired(
+        peppers, "This copy of the root would issue the token under a retired pepper."
+    )
     return Credential.objects.create(
         id=token.credential_id,
         identity_id=identity_id,
@@ -73,6 +73,12 @@ def store_credential(
         ceiling=ceiling,
         created_at_ms=now_ms(),
     )
+
+
+def require_unretired(peppers: Keyring, message: str) -> None:
+    """A stale copy of the root may still have a retired pepper as its active one."""
+    if Pepper.objects.filter(number=peppers.active, retired=True).exists():
+        raise Refusal(Reason.UNAVAILABLE, message, hint="Bring this copy of the root up to date.")
 
 
 def list_credentials(*, caller: Caller, project_id: str) -> list[Credential]:

@@ -4,18 +4,18 @@ import csv
 import io
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from datetime import UTC, datetime, timedelta
+from datetime import timedelta
 
 import msgspec
 
 from apps.audit.models import SecurityAudit
 from apps.audit.recording import SIGNED_COLUMNS
+from qinglong.core.clock import EPOCH
 from qinglong.core.terminal import printable
 
 Batches = Iterable[Sequence[SecurityAudit]]
 
 _CSV_COLUMNS = (*SIGNED_COLUMNS, "mac_key_id", "mac")
-_EPOCH = datetime.fromtimestamp(0, UTC)
 # Where a spreadsheet would begin a formula. Some locales also split cells at a semicolon.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 
@@ -43,7 +43,7 @@ WRITERS = {"jsonl": as_jsonl, "json": as_json, "csv": as_csv}
 
 
 def _cells(row: SecurityAudit) -> list[object]:
-    time = _EPOCH + timedelta(milliseconds=row.occurred_at_ms)
+    time = EPOCH + timedelta(milliseconds=row.occurred_at_ms)
     values = (getattr(row, column) for column in _CSV_COLUMNS)
     return [
         row.id,

@@ -6,19 +6,20 @@ Readers scan whatever is not indexed yet, so their answers do not depend on how 
 import itertools
 from collections import defaultdict
 
-from django.db import IntegrityError, transaction
 from django.db.models import BigIntegerField
 from django.db.models.functions import Cast
 
 from apps.audit.models import Outcome, RowGroup, SecurityAudit, Stretch
+from qinglong.core.batches import insert_unless_overtaken
 from qinglong.core.clock import DAY_MS, MINUTE_MS, now_ms
-from qinglong.core.database import durable_transaction
 
 NO_PROJECT = ""
 REFUSED = "refused"
 
 MAX_STRETCH_ROWS = 1000
 MIN_STRETCH_ROWS = 100
+# How much of the indexing or totalling a reader takes on. `ql3 audit seal` does all of it.
+STRETCHES_PER_READ = 10
 # PostgreSQL commits rows out of id order, but no transaction stays open this long.
 SETTLING_MS = 5 * MINUTE_MS
 
@@ -65,14 +66,10 @@ def _index_stretch(after_id: int, settled_id: int) -> bool:
         stretch.first_at_ms = min(stretch.first_at_ms, at_ms)
         stretch.last_at_ms = max(stretch.last_at_ms, at_ms)
         stretch.refusals += outcome != Outcome.ALLOWED
-    with durable_transaction():
-        try:
-            with transaction.atomic():
-                Stretch.objects.bulk_create(stretches.values())
-                RowGroup.objects.bulk_create(_group(after_id, *each) for each in groups.items())
-        except IntegrityError:
-            return False  # Somebody else is at it: their stretch begins with the same row.
-    return True
+    # If somebody else is at it, their stretch begins with the same row.
+    return insert_unless_overtaken(
+        list(stretches.values()), [_group(after_id, *each) for each in groups.items()]
+    )
 
 
 def _group(after_id: int, values: tuple[str, ...], row_ids: list[str]) -> RowGroup:

@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Iterator, Sequence
+from operator import itemgetter
 from types import SimpleNamespace
 from typing import Any, Literal, cast
 
@@ -12,6 +13,7 @@ from django.db.models.functions import Cast
 from apps.audit.models import Checkpoint, SealedRow, SecurityAudit
 from apps.audit.recording import SIGNED_COLUMNS, mac_of
 from apps.audit.sealing import ROWS_PER_CHECKPOINT, KeptCheckpoint, digest_of, is_authentic
+from qinglong.core.batches import batches_by_key
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import invalid
 
@@ -143,10 +145,8 @@ def _broken(row_id: int, what_happened: str) -> Finding:
 
 
 def _in_order(rows: QuerySet[Any, Any], key: str) -> Iterator[dict[str, Any]]:
-    remaining = rows = rows.order_by(key)
-    while batch := list(remaining[:ROWS_PER_CHECKPOINT]):
+    for batch in batches_by_key(rows, key, ROWS_PER_CHECKPOINT, itemgetter(key)):
         yield from batch
-        remaining = rows.filter(**{f"{key}__gt": batch[-1][key]})
 
 
 def _as_uuid(text: str | None) -> uuid.UUID | None:

@@ -8,7 +8,7 @@ from apps.access.tokens import Token
 from apps.audit.indexing import REFUSED
 from apps.audit.models import Outcome
 from apps.audit.searching import Filter
-from qinglong.core.clock import DAY_MS, now_ms, parse_duration_ms
+from qinglong.core.clock import DAY_MS, EPOCH, now_ms, parse_duration_ms
 from qinglong.core.identifiers import IDENTITY_NAME
 from qinglong.core.refusals import Refusal, invalid
 
@@ -23,8 +23,6 @@ NAMES = (
     "credential_id",
     "request_id",
 )
-
-_EPOCH = datetime.fromtimestamp(0, UTC)
 
 
 def parse_filter(given: Mapping[str, str | None]) -> Filter:
@@ -73,6 +71,6 @@ def _moment_ms(text: str, name: str) -> int:
             f'"{name}" takes a date (2026-03-17), a time (2026-03-17T09:30, in UTC unless it '
             "has an offset) or an age (7d, 12h)."
         ) from None
-    at_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - _EPOCH) // timedelta(milliseconds=1)
+    at_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(milliseconds=1)
     is_whole_day = len(text) == len("2026-03-17")
     return at_ms + DAY_MS if is_whole_day and name == "until" else at_ms

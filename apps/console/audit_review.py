@@ -12,14 +12,11 @@ from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.access.roles import Permission
 from apps.audit.exporting import WRITERS
-from apps.audit.indexing import NO_PROJECT, index_rows
+from apps.audit.indexing import NO_PROJECT, STRETCHES_PER_READ, index_rows
 from apps.audit.models import SecurityAudit
 from apps.audit.searching import Filter, newest_rows, scan_rows
 from qinglong.core.database import durable_transaction, release_connection, storage_errors
 from qinglong.core.refusals import Reason
-
-# How much of the indexing a reader takes on. `ql3 audit seal` does all of it.
-STRETCHES_PER_READ = 10
 
 
 class Listing(msgspec.Struct, frozen=True):

@@ -33,6 +33,11 @@ class Usage(msgspec.Struct, frozen=True):
         return self.input_tokens + self.output_tokens
 
 
+def known_usage(input_tokens: int, output_tokens: int) -> Usage | None:
+    """A server that does not count says zero, which no budget may believe."""
+    return Usage(input_tokens, output_tokens) if input_tokens or output_tokens else None
+
+
 class Reply(msgspec.Struct, kw_only=True):
     """Filled in as the answer arrives. No usage means unknown, never zero."""
 

@@ -68,12 +68,10 @@ def settle_failure(
     _store_patiently(run, PATIENCE_SECONDS if patient else 0)
 
 
-def record_lost_runs(*, limit: int = 20) -> int:
+def record_lost_runs(*, limit: int | None = 20) -> None:
     """Record what readers already see. Call with no transaction open."""
-    runs = list(Run.objects.filter(lost_runs())[:limit])
-    for run in runs:
+    for run in Run.objects.filter(lost_runs())[:limit]:
         _store(as_readers_see(run))
-    return len(runs)
 
 
 def _end(

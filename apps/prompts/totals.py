@@ -7,7 +7,6 @@ import itertools
 import uuid
 from collections import defaultdict
 
-from django.db import IntegrityError, transaction
 from django.db.models import Count, F, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
@@ -15,8 +14,8 @@ from apps.prompts.budgets.tallies import TOTALS
 from apps.prompts.models import Run, RunStatus, RunTotal, UseTotal
 from apps.prompts.settlement import record_lost_runs
 from apps.prompts.status import lost_runs
+from qinglong.core.batches import insert_unless_overtaken
 from qinglong.core.clock import DAY_MS, MINUTE_MS, now_ms
-from qinglong.core.database import durable_transaction
 from qinglong.core.refusals import Spent
 
 MAX_STRETCH_RUNS = 5000
@@ -68,8 +67,9 @@ def add_up_days(runs: QuerySet[Run]) -> list[RunTotal]:
 
 
 def _total_stretch(after_id: uuid.UUID, through_id: uuid.UUID) -> bool:
-    while record_lost_runs():
-        pass  # So that no run of the stretch can change once it has been counted.
+    record_lost_runs(
+        limit=None
+    )  # So that no run of the stretch can change once it has been counted.
     runs = Run.objects.filter(id__gt=after_id, id__lte=through_id)
     days = add_up_days(runs)
     for total in days:
@@ -77,11 +77,5 @@ def _total_stretch(after_id: uuid.UUID, through_id: uuid.UUID) -> bool:
     charged = runs.exclude(spent=Spent.NO).annotate(day=F("admitted_at_ms") / DAY_MS)
     groups = charged.values("identity_id", "project_id", "day", "package_name", "prompt_id")
     uses = [UseTotal(through_id=through_id, **group) for group in groups.annotate(**USE)]
-    with durable_transaction():
-        try:
-            with transaction.atomic():
-                RunTotal.objects.bulk_create(days)
-                UseTotal.objects.bulk_create(uses)
-        except IntegrityError:
-            return False  # Somebody else is at it: their range begins with the same run.
-    return True
+    # If somebody else is at it, their range begins with the same run.
+    return insert_unless_overtaken(days, uses)

@@ -4,15 +4,13 @@ python -m tests.support.screenshots            those in docs/images
 python -m tests.support.screenshots FOLDER     every page, in light and dark
 """
 
-import os
 import shutil
 import sys
 import tempfile
 from pathlib import Path
 
-import django
-
 from tests.support.admin import accept_in_browser, chromium, invitation_path
+from tests.support.isolation import set_up_django
 from tests.support.provider import FakeProvider
 from tests.support.server import Server
 from tests.support.site import CHECKOUT
@@ -104,9 +102,5 @@ def furnish(site, provider):
 
 
 if __name__ == "__main__":
-    # The developer's own installation must stay out of reach.
-    os.environ.pop("QL3_DATABASE_URL", None)
-    os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
-    os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
-    django.setup()
+    set_up_django()
     main()

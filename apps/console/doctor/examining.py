@@ -81,6 +81,6 @@ def _authorize(caller: Caller, *, record_lost: bool) -> list[Finding]:
     except Denial as denial:
         fix = "Use the root's own credential.json. If it is lost or has ended: ql3 access recover"
         return [Finding(denial.message, fix)]
-    while record_lost and record_lost_runs():
-        pass
+    if record_lost:
+        record_lost_runs(limit=None)
     return []

@@ -2,6 +2,7 @@
 
 import shlex
 from collections.abc import Callable, Iterator
+from operator import attrgetter
 from typing import Any
 
 import msgspec
@@ -10,6 +11,7 @@ from django.db.models import QuerySet
 from apps.prompts.models import KeptAnswer
 from apps.secrets.encryption import Undecryptable, decrypt
 from apps.secrets.models import ProviderBinding, ProviderRoute
+from qinglong.core.batches import batches_by_key
 from qinglong.core.keyrings import Keyring, KeyringFile
 
 # A kept answer can be a megabyte, and other writers wait while a batch is stored.
@@ -63,11 +65,7 @@ def columns_under(file: KeyringFile) -> list[Column]:
 
 
 def in_batches(rows: QuerySet[Any]) -> Iterator[list[Any]]:
-    """By key, with no cursor left open between batches."""
-    remaining = rows = rows.order_by("pk")
-    while batch := list(remaining[:BATCH_ROWS]):
-        yield batch
-        remaining = rows.filter(pk__gt=batch[-1].pk)
+    return batches_by_key(rows, "pk", BATCH_ROWS, attrgetter("pk"))
 
 
 def plaintext_of(row: Any, keyring: Keyring) -> bytes | None:

@@ -1,7 +1,7 @@
 """Retiring a pepper, which ends every token that was issued under it."""
 
 from apps.access.callers import Caller
-from apps.access.credentials import live_credentials
+from apps.access.credentials import live_credentials, require_unretired
 from apps.access.guard import Action
 from apps.access.models import Credential, Pepper
 from apps.access.roles import Permission
@@ -47,9 +47,7 @@ def _check_retirable(number: int, peppers: Keyring) -> None:
     if number >= peppers.active:
         hint = "ql3 keys activate pepper" if peppers.staged else "ql3 keys rotate pepper"
         raise invalid(f"Pepper {number} can be retired only once a newer one is active.", hint=hint)
-    if Pepper.objects.filter(number=peppers.active, retired=True).exists():
-        message = "The active pepper of this copy of the root has been retired."
-        raise Refusal(Reason.UNAVAILABLE, message, hint="Bring this copy of the root up to date.")
+    require_unretired(peppers, "The active pepper of this copy of the root has been retired.")
 
 
 def _carry_over_root_credential(caller: Caller, number: int, peppers: Keyring) -> None:

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from apps.gateway.calls import Call, Failure, Finish, Reply, TokenCount, Usage, bad_reply
+from apps.gateway.calls import Call, Failure, Finish, Reply, TokenCount, bad_reply, known_usage
 from apps.gateway.errors import ProviderError, cut_short, error_inside_reply
 from apps.gateway.manifest import Provider
 from apps.gateway.protocols import structured
@@ -143,6 +143,4 @@ def _note(reply: Reply, model: object, stop_reason: str | None, counts: dict[str
     except msgspec.ValidationError:
         return
     cached = usage.cache_creation_input_tokens + usage.cache_read_input_tokens
-    counted = Usage(usage.input_tokens + cached, usage.output_tokens)
-    # A server that does not count says zero, which no budget may believe.
-    reply.usage = counted if counted.total_tokens else None
+    reply.usage = known_usage(usage.input_tokens + cached, usage.output_tokens)

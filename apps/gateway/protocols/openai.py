@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from apps.gateway.calls import Call, Finish, Reply, TokenCount, Usage, bad_reply
+from apps.gateway.calls import Call, Finish, Reply, TokenCount, Usage, bad_reply, known_usage
 from apps.gateway.errors import ProviderError, cut_short, error_inside_reply
 from apps.gateway.manifest import Provider
 from apps.gateway.protocols import structured
@@ -151,6 +151,4 @@ def _usage(reported: object) -> Usage | None:
         return None
     # What a total holds beyond the two counts was generated, and billed, as reasoning.
     output_tokens = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
-    return (
-        Usage(usage.prompt_tokens, output_tokens) if usage.prompt_tokens or output_tokens else None
-    )
+    return known_usage(usage.prompt_tokens, output_tokens)

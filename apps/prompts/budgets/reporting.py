@@ -10,6 +10,7 @@ from django.db.models import Sum
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
+from apps.audit.indexing import STRETCHES_PER_READ
 from apps.gateway.manifest import read_manifest
 from apps.prompts.budgets.limits import Use, project_limits, window_around
 from apps.prompts.budgets.tallies import charged_runs, use_from
@@ -44,7 +45,7 @@ class BudgetReport(msgspec.Struct, frozen=True):
 
 def report_budgets(*, caller: Caller, project_id: str, window: str = Window.MONTH) -> BudgetReport:
     Action(caller, "budget.read", project_id, Permission.AUDIT_READ).authorize()
-    total_runs(max_stretches=10)
+    total_runs(max_stretches=STRETCHES_PER_READ)
     limits = project_limits(project_id, read_manifest().policy(project_id))
     windows = {window, *(limit.window for limit in limits)}
     spendings = {name: _spending(project_id, name) for name in windows}

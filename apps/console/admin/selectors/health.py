@@ -7,13 +7,13 @@ import msgspec
 from apps.access.callers import Caller
 from apps.access.credentials import live_credentials
 from apps.access.models import Credential
-from apps.audit.indexing import NO_PROJECT, REFUSED
+from apps.audit.indexing import NO_PROJECT, REFUSED, STRETCHES_PER_READ
 from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.sealing import is_authentic, last_seal
 from apps.audit.searching import Filter, newest_rows, refusals_by_day
 from apps.audit.verifying import has_valid_mac
 from apps.console.admin.selectors.activity import Activity, read_activity
-from apps.console.audit_review import STRETCHES_PER_READ, Review, read_listing
+from apps.console.audit_review import Review, read_listing
 from apps.console.audit_seals import INTACT
 from apps.prompts.totals import total_runs
 from qinglong.core.clock import DAY_MS, now_ms

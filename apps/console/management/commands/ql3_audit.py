@@ -95,7 +95,6 @@ def export(options: Namespace) -> NoReturn:
             file_format=file_format,
         )
     )
-    sys.stdout.flush()
     # A report would have to fit in memory, so there is none to return.
     sys.exit(Exit.DONE)
 
