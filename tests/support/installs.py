@@ -24,6 +24,20 @@ def install(folder, *, origin="wheel", extra=None):
     return python.parent
 
 
+def install_commit(folder, commit):
+    """Install a commit of this repository, with the server and the versions that it locked."""
+    source, python = folder / "source", folder / "venv/bin/python"
+    source.mkdir()
+    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, check=True, stdout=subprocess.PIPE)
+    subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
+    subprocess.run([*UV, "venv", "--python", sys.executable, folder / "venv"], check=True)
+    locked = ["--constraint", source / "requirements/server.txt", "--compile-bytecode"]
+    subprocess.run(
+        [*UV, "pip", "install", "--python", python, *locked, f"{source}[server]"], check=True
+    )
+    return python.parent
+
+
 def _committed_copy(folder):
     """A repository of the files as they are now, so that uncommitted work is tested too."""
     source = folder / "source"
