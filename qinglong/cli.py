@@ -52,7 +52,9 @@ def ql3() -> None:
 
         print("ql3", version("qinglong-prompts"))
     else:
-        tell(f"ql3 has no command {name}.\n\n{overview()}" if name else overview())
+        # Only a short word is quoted: a longer one may be a key.
+        which = f"command {name}" if name.isalpha() and len(name) < 16 else "such command"
+        tell(f"ql3 has no {which}.\n\n{overview()}" if name else overview())
         sys.exit(Exit.USAGE)
 
 

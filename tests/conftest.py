@@ -129,3 +129,11 @@ def real_model():
     if not all(name in os.environ for name in names):
         pytest.skip(f"live tests need a real model: set {', '.join(names)}")
     return [os.environ[name] for name in names]
+
+
+@pytest.fixture(scope="session")
+def real_ollama():
+    """The same for an Ollama with a context of 2,048 tokens."""
+    if not {"QL3_TEST_OLLAMA_URL", "QL3_TEST_MODEL_NAME"} <= os.environ.keys():
+        pytest.skip("live tests need Ollama: set QL3_TEST_OLLAMA_URL and QL3_TEST_MODEL_NAME")
+    return [os.environ["QL3_TEST_OLLAMA_URL"], "ollama", os.environ["QL3_TEST_MODEL_NAME"]]

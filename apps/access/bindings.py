@@ -4,11 +4,12 @@ from django.db.models import Exists, OuterRef, QuerySet
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
-from apps.access.models import Identity, IdentityType, RoleBinding
+from apps.access.models import Credential, Identity, IdentityType, RoleBinding
 from apps.access.policy import Decision, Denial
 from apps.access.roles import Permission, Role
 from qinglong.core.clock import now_ms
-from qinglong.core.identifiers import IDENTITY_NAME
+from qinglong.core.hints import suggest_in_project
+from qinglong.core.identifiers import ID, IDENTITY_NAME, mention
 from qinglong.core.refusals import invalid
 
 
@@ -16,7 +17,9 @@ def grant_role(
     *, caller: Caller, project_id: str, name: str, role: Role, identity_type: str | None = None
 ) -> RoleBinding:
     """Give an identity its role in the project, creating the identity if it is new."""
-    action = Action(caller, "role.grant", project_id, Permission.POLICY_MANAGE, target=name)
+    action = Action(
+        caller, "role.grant", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
+    )
     action.detail = f"role={role}"
     with action.changing() as decision:
         check_not_above(decision, role)
@@ -24,16 +27,21 @@ def grant_role(
             name=IDENTITY_NAME.check(name, "name"),
             defaults={"type": identity_type or IdentityType.USER, "password": "!"},
         )
+        action.target = identity.name
         if identity_type not in (None, identity.type):
             raise invalid(f"{name} is of type {identity.type}.", hint="Choose another name.")
         return _change_role(decision, project_id, identity, role)
 
 
 def revoke_role(*, caller: Caller, project_id: str, name: str) -> RoleBinding:
-    action = Action(caller, "role.revoke", project_id, Permission.POLICY_MANAGE, target=name)
+    action = Action(
+        caller, "role.revoke", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
+    )
     with action.changing() as decision:
+        identity = find_binding(project_id, name).identity
+        action.target = identity.name
         # Repeating a revocation writes again, so that its commit is confirmed again.
-        return _change_role(decision, project_id, find_binding(project_id, name).identity, None)
+        return _change_role(decision, project_id, identity, None)
 
 
 def list_members(*, caller: Caller, project_id: str) -> list[RoleBinding]:
@@ -54,7 +62,10 @@ def find_binding(project_id: str, name: str) -> RoleBinding:
     IDENTITY_NAME.check(name, "name")
     binding = latest_bindings().filter(project_id=project_id, identity__name=name).first()
     if binding is None:
-        raise invalid(f"{name} has no role in project {project_id}.", hint="ql3 access list")
+        raise invalid(
+            f"Project {project_id} has no member called {mention(name)}.",
+            hint=suggest_in_project("access list"),
+        )
     return binding
 
 
@@ -89,6 +100,10 @@ def _change_role(
     if current == Role.OWNER and role is not Role.OWNER and not other_owners.exists():
         raise invalid(
             f"{identity.name} is the last owner of project {project_id}.",
-            hint="First: ql3 access grant NAME owner",
+            hint=suggest_in_project("access grant NAME owner", lead="First:"),
         )
+    # Also as a role comes back, since version 0.1.0 left the tokens of a revoked one alive.
+    if role is None or current is None:
+        tokens = Credential.objects.filter(project_id=project_id, identity=identity)
+        tokens.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
     return append_binding(project_id, identity.id, role, changed_by_id=decision.subject.id)

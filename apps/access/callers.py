@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from apps.access.tokens import Token, read_credential_file
+from qinglong.core.hints import suggest
 from qinglong.core.refusals import Refusal
 from qinglong.core.root import paths
 
@@ -43,7 +44,7 @@ def local_caller(credential_file: Path | None, *, door: Door = Door.COMMAND) -> 
         token = read_credential_file(path)
     except Refusal as refusal:
         if credential_file is None and not os.path.lexists(path):
-            refusal.hint = "If it is lost: ql3 access recover"
+            refusal.hint = suggest("access recover", lead="If it is lost:")
         return Caller(door=door, unreadable=refusal)
     in_root = path.resolve().is_relative_to(paths().root.resolve())
     return Caller(door=door, token=token, credential_in_root=in_root)

@@ -1,7 +1,5 @@
 """Issuing, listing and revoking tokens."""
 
-import shlex
-
 from django.db.models import Q, QuerySet
 
 from apps.access.bindings import check_not_above, find_binding, latest_bindings
@@ -12,6 +10,7 @@ from apps.access.policy import Decision
 from apps.access.roles import Permission, Role
 from apps.access.tokens import Token
 from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.identifiers import ID
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
@@ -27,13 +26,16 @@ def live_credentials() -> QuerySet[Credential]:
 def issue_token(
     *, caller: Caller, project_id: str, name: str, lifetime_ms: int
 ) -> tuple[Credential, Token]:
-    action = Action(caller, "credential.issue", project_id, Permission.POLICY_MANAGE, target=name)
+    action = Action(
+        caller, "credential.issue", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
+    )
     with action.changing() as decision:
         if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
             raise invalid(f"A token lives for more than 0s and at most {MAX_LIFETIME_DAYS}d.")
         binding = find_binding(project_id, name)
+        action.target = name
         if binding.role is None:
-            hint = f"ql3 access grant {shlex.quote(name)} ROLE"
+            hint = suggest_in_project("access grant", name, "ROLE")
             raise invalid(f"The role of {name} has been revoked.", hint=hint)
         check_not_above(decision, binding.role)
         token = Token.generate()
@@ -92,22 +94,29 @@ def list_credentials(*, caller: Caller, project_id: str) -> list[Credential]:
 
 def revoke_token(*, caller: Caller, project_id: str, credential_id: str) -> list[str]:
     if Token.parse(credential_id):
-        raise invalid("That is a whole token, not its id.", hint="ql3 access revoke-token --stdin")
-    action = _revocation(caller, project_id, ID.check(credential_id, "token id"))
+        raise invalid(
+            "That is a whole token, not its id.",
+            hint=suggest_in_project("access revoke-token --stdin"),
+        )
+    action = _revocation(caller, project_id, None)
     with action.changing() as decision:
+        ID.check(credential_id, "token id")
         credentials = within_reach(decision, project_id).filter(id=credential_id)
         if not credentials.exists():
-            message = f"Project {project_id} has no token {credential_id}."
-            raise invalid(message, hint="ql3 access tokens")
+            message = f"Project {project_id} has no token with that id."
+            raise invalid(message, hint=suggest_in_project("access tokens"))
+        action.target = credential_id
         if credentials.filter(project=None).exists():
             message = "That is the root's own credential, which is replaced, not revoked."
-            raise invalid(message, hint="ql3 access recover")
+            raise invalid(message, hint=suggest("access recover"))
         return _revoke(decision, project_id, credentials)
 
 
 def revoke_tokens_of(*, caller: Caller, project_id: str, name: str) -> list[str]:
-    with _revocation(caller, project_id, name).changing() as decision:
+    action = _revocation(caller, project_id, ID.or_none(name))
+    with action.changing() as decision:
         identity_id = find_binding(project_id, name).identity_id
+        action.target = name
         credentials = Credential.objects.filter(project_id=project_id, identity_id=identity_id)
         return _revoke(decision, project_id, credentials)
 
@@ -120,7 +129,7 @@ def credential_state(credential: Credential) -> str:
     return "active"
 
 
-def _revocation(caller: Caller, project_id: str, target: str) -> Action:
+def _revocation(caller: Caller, project_id: str, target: str | None) -> Action:
     return Action(caller, "credential.revoke", project_id, Permission.POLICY_MANAGE, target=target)
 
 

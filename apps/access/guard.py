@@ -1,5 +1,6 @@
 """The one way in: every service authenticates, decides and audits through an Action."""
 
+import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -11,16 +12,11 @@ from apps.access.standing import Standing, read_standing
 from apps.access.throttle import deserves_a_row
 from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.recording import record
-from qinglong.core.database import (
-    Lock,
-    StorageFault,
-    durable_transaction,
-    lock_authority,
-    storage_errors,
-)
+from qinglong.core.database import Lock, durable_transaction, lock_authority, storage_errors
 from qinglong.core.identifiers import ID
-from qinglong.core.redaction import without_tokens
+from qinglong.core.redaction import holds_secret, without_secrets
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.storage_faults import StorageFault
 from qinglong.core.terminal import one_line
 
 
@@ -29,6 +25,7 @@ class Action:
 
     It takes all of `needs`, or the one permission `or_else`. With no project it concerns the
     installation. A service may refine `request_id`, `target` and `detail` until the row is written.
+    A refusal records them too, so they must never hold text that nothing has checked.
     """
 
     decision: Decision
@@ -128,7 +125,7 @@ class Action:
     def _record(self, outcome: Outcome, reasons: str, caller_event_id: str | None) -> SecurityAudit:
         caller, standing, subject = self.caller, self._standing, self._subject
         row = SecurityAudit(
-            request_id=self.request_id,
+            request_id=str(uuid.uuid4()) if holds_secret(self.request_id) else self.request_id,
             operation_id=self.operation,
             outcome=outcome,
             reasons=reasons,
@@ -153,5 +150,4 @@ class Action:
 
 
 def _column_text(text: str | None) -> str | None:
-    """A target is recorded even when it is refused as malformed, so it is made safe to store."""
-    return text and one_line(without_tokens(text)[:255])[:255]
+    return text and one_line(without_secrets(text[:1024]))[:255]

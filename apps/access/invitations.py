@@ -2,7 +2,6 @@
 
 import hmac
 import secrets
-import shlex
 
 import msgspec
 
@@ -12,6 +11,8 @@ from apps.access.identities import end_sessions, find_identity
 from apps.access.models import Enrolment, IdentityType
 from apps.access.roles import Permission
 from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.hints import suggest
+from qinglong.core.identifiers import ID
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import invalid
 
@@ -25,15 +26,18 @@ class Invitation(msgspec.Struct, frozen=True):
 
 def invite(*, caller: Caller, name: str, lifetime_ms: int) -> Invitation:
     """Whatever let that person sign in before ends here."""
-    action = Action(caller, "identity.invite", None, Permission.INSTALLATION_MANAGE, target=name)
+    action = Action(
+        caller, "identity.invite", None, Permission.INSTALLATION_MANAGE, target=ID.or_none(name)
+    )
     with action.changing():
         if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
             raise invalid(f"An invitation lasts more than 0s and at most {MAX_LIFETIME_DAYS}d.")
         identity = find_identity(name)
+        action.target = name
         if identity.type != IdentityType.USER:
             raise invalid(f"Only a user can sign in, and {name} is of type {identity.type}.")
         if not identity.is_active:
-            raise invalid(f"{name} is disabled.", hint=f"ql3 access enable {shlex.quote(name)}")
+            raise invalid(f"{name} is disabled.", hint=suggest("access enable", name))
         invitation = Invitation(f"{identity.id}-{secrets.token_hex(24)}", now_ms() + lifetime_ms)
         enrolment = Enrolment(
             identity=identity,

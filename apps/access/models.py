@@ -13,6 +13,8 @@ class Installation(models.Model):
     id = models.CharField(primary_key=True, max_length=32)
     ai_active = models.BooleanField()
     ai_version = models.IntegerField(default=1)
+    # After a restore, which forgets later revocations: only the root's own credential works.
+    tokens_suspended = models.BooleanField(default=False, db_default=False)
 
 
 class Project(models.Model):

@@ -11,6 +11,7 @@ from apps.access.roles import ALLOWED_TO_AGENTS, ALLOWED_WHEN_ARCHIVED, Permissi
 from apps.access.standing import Standing
 from apps.audit.models import Outcome
 from qinglong.core.clock import now_ms
+from qinglong.core.hints import Hint, suggest, suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
@@ -24,7 +25,7 @@ class Denial(Refusal):
         message: str,
         *,
         outcome: Outcome = Outcome.DENIED,
-        hint: str | None = None,
+        hint: Hint | None = None,
     ) -> None:
         rejected = outcome is Outcome.AUTHENTICATION_REJECTED
         super().__init__(
@@ -58,6 +59,13 @@ def authenticate(caller: Caller, standing: Standing) -> Subject:
         _check_token(caller, standing)
     if standing.identity_id is None or not standing.identity_active:
         raise _rejected("identity_disabled", "This identity is disabled.")
+    is_roots_own = caller.token is not None and standing.credential_project_id is None
+    if standing.tokens_suspended and not is_roots_own:
+        raise _rejected(
+            "tokens_suspended",
+            "This installation was restored, and only the root's own credential works for now.",
+            hint=suggest("feature activate", lead="Repeat the later revocations, then:"),
+        )
     return Subject(
         standing.identity_id,
         str(standing.identity_name),
@@ -151,7 +159,7 @@ def _check_permissions(
         raise Denial(
             "permission_missing",
             f"The role {role} lacks {', '.join(sorted(missing))}.",
-            hint="An admin can change it: ql3 access grant NAME ROLE",
+            hint=suggest_in_project("access grant NAME ROLE", lead="An admin can change it:"),
         )
     if subject.type == IdentityType.AGENT and not needs <= ALLOWED_TO_AGENTS:
         raise Denial(
@@ -161,7 +169,8 @@ def _check_permissions(
         )
 
 
-def _rejected(cause: str, message: str, *, hint: str = "ql3 access issue-token NAME") -> Denial:
+def _rejected(cause: str, message: str, *, hint: Hint | None = None) -> Denial:
+    hint = hint or suggest_in_project("access issue-token NAME")
     return Denial(cause, message, outcome=Outcome.AUTHENTICATION_REJECTED, hint=hint)
 
 

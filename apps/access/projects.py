@@ -13,7 +13,11 @@ from qinglong.core.refusals import invalid
 
 def add_project(*, caller: Caller, project_id: str) -> None:
     action = Action(
-        caller, "project.create", None, Permission.INSTALLATION_MANAGE, target=project_id
+        caller,
+        "project.create",
+        None,
+        Permission.INSTALLATION_MANAGE,
+        target=ID.or_none(project_id),
     )
     with action.changing() as decision:
         if Project.objects.filter(id=ID.check(project_id, "project id")).exists():

@@ -3,14 +3,16 @@
 import msgspec
 
 from apps.access.callers import Caller
-from qinglong.core.database import StorageFault
+from apps.access.key_marks import adopt_marks, marks_query
+from qinglong.core.hints import suggest
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Refusal
 from qinglong.core.statements import run_statement
+from qinglong.core.storage_faults import StorageFault
 
 # SQL, because every request asks this twice, and the ORM would need five queries for it.
 _STANDING = """
-    SELECT installation.id, installation.ai_active,
+    SELECT installation.id, installation.ai_active, installation.tokens_suspended, ({marks}),
            credential.digest, credential.pepper_id, pepper.retired, credential.project_id,
            credential.ceiling, credential.expires_at_ms, credential.revoked_at_ms,
            identity.id, identity.name, identity.type, identity.is_active,
@@ -34,6 +36,8 @@ class Standing(msgspec.Struct, frozen=True):
 
     installation_id: str
     ai_active: bool
+    tokens_suspended: bool
+    key_marks: str | None
     digest: str | None
     pepper: int | None
     pepper_retired: bool | None
@@ -54,11 +58,13 @@ class Standing(msgspec.Struct, frozen=True):
 
 def read_standing(caller: Caller, project_id: str | None) -> Standing:
     credential_id = caller.token.credential_id if caller.token else None
-    rows = run_statement(_STANDING, credential_id, caller.identity_id, project_id)
+    query = _STANDING.format(marks=marks_query())
+    rows = run_statement(query, credential_id, caller.identity_id, project_id)
     if not rows:
-        raise StorageFault("The database has not been set up.", hint="ql3 init")
+        raise StorageFault("The database has not been set up.", hint=suggest("init"))
     standing = Standing(*rows[0])
     check_same_installation(standing.installation_id)
+    adopt_marks(standing.key_marks)
     return standing
 
 

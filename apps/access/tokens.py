@@ -7,6 +7,7 @@ import msgspec
 
 from qinglong.core.documents import Document, read_document
 from qinglong.core.files import read_private_file, write_private_file
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import Keyring
 from qinglong.core.redaction import TOKEN
 from qinglong.core.refusals import Reason, Refusal
@@ -50,7 +51,7 @@ def read_credential_file(path: Path) -> Token:
         raise Refusal(reason, damage.message, path=path) from None
     token = Token.parse(file.token)
     if token is None or (file.schema_version, file.kind) != (1, _FILE_KIND):
-        hint = "ql3 access issue-token NAME --out FILE"
+        hint = suggest_in_project("access issue-token NAME --out FILE")
         raise Refusal(reason, f"{what} holds no QingLong token.", hint=hint, path=path)
     return token
 

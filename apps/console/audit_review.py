@@ -16,6 +16,8 @@ from apps.audit.indexing import NO_PROJECT, STRETCHES_PER_READ, index_rows
 from apps.audit.models import SecurityAudit
 from apps.audit.searching import Filter, newest_rows, scan_rows
 from qinglong.core.database import durable_transaction, release_connection, storage_errors
+from qinglong.core.hints import suggest_in_project
+from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.refusals import Reason
 
 
@@ -61,7 +63,9 @@ class Review:
             candidates = [self._opening, *map(self._action, self._projects_with_a_role())]
             self._actions = [action for action in candidates if _is_allowed(action)]
             if not self._actions:
-                hint = "An admin can change that: ql3 access grant NAME auditor"
+                hint = suggest_in_project(
+                    "access grant NAME auditor", lead="An admin can change that:"
+                )
                 raise Denial("permission_missing", "You hold audit.read in no project.", hint=hint)
         else:
             self._opening.decide()
@@ -98,7 +102,11 @@ def export_events(
 ) -> Iterator[str]:
     """The export is on record when this returns. Access is checked again before each batch."""
     asked = {"format": file_format, **msgspec.structs.asdict(wanted)}
-    detail = " ".join(f"{name}={value}" for name, value in asked.items() if value is not None)
+    detail = " ".join(
+        f"{name}={SLASHED_ID.or_none(str(value)) or '...'}"
+        for name, value in asked.items()
+        if value is not None
+    )
     review = Review(caller, "audit.export", project_id, detail=detail)
     with review.reading() as projects:
         batches = _while_allowed(review, scan_rows(projects, wanted))

@@ -17,6 +17,7 @@ from apps.access.standing import check_same_installation
 from apps.access.tokens import Token, read_credential_file, write_credential_file
 from apps.console.schema import apply_migrations, stored_installation_id
 from qinglong.core.database import durable_transaction
+from qinglong.core.env_file import add_missing_settings
 from qinglong.core.files import (
     check_private_folders,
     file_errors,
@@ -97,21 +98,13 @@ def _make_keyrings(*, existing: bool) -> str:
 
 
 def _make_env_file() -> None:
-    path = paths().env_file
-    text = path.read_text("utf-8-sig") if path.exists() else ""
     wanted = {
         "QL3_SECRET_KEY": secrets.token_urlsafe(48),
         "QL3_METRICS_TOKEN": secrets.token_urlsafe(32),
         # Without it, a later command that lacks the variable would look for SQLite.
         "QL3_DATABASE_URL": settings.QL3_DATABASE_URL,
     }
-    lines = text.splitlines()
-    pairs = (line.strip().removeprefix("export ").partition("=") for line in lines)
-    present = {name.strip() for name, _, value in pairs if value}
-    if added := [
-        f"{name}={value}" for name, value in wanted.items() if value and name not in present
-    ]:
-        write_private_file(path, "\n".join([*lines, *added, ""]).encode())
+    add_missing_settings(paths().env_file, wanted)
 
 
 def _make_owner(installation_id: str, *, ai_active: bool) -> None:

@@ -8,9 +8,11 @@ from django.db.migrations.executor import MigrationExecutor
 
 from apps.access.models import Installation
 from apps.access.standing import check_same_installation
-from qinglong.core.database import StorageFault
+from apps.secrets.provider_keys import mark_keys
 from qinglong.core.files import locked_folder
+from qinglong.core.hints import suggest
 from qinglong.core.root import paths
+from qinglong.core.storage_faults import StorageFault
 
 
 def pending_migrations() -> list[str]:
@@ -43,7 +45,7 @@ def stored_installation_id() -> str | None:
 def require_own_database() -> None:
     installation_id = stored_installation_id()
     if installation_id is None:
-        raise StorageFault("The database has not been set up.", hint="ql3 init")
+        raise StorageFault("The database has not been set up.", hint=suggest("init"))
     check_same_installation(installation_id)
 
 
@@ -57,4 +59,5 @@ def upgrade() -> list[str]:
 def apply_migrations() -> list[str]:
     pending = pending_migrations()
     call_command("migrate", verbosity=0, interactive=False, skip_checks=True)
+    mark_keys()
     return pending

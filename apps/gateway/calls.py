@@ -4,13 +4,14 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from apps.gateway.manifest import Provider
+from apps.gateway.manifest import ModelOptions, Provider
 from apps.packages.content import Message
+from qinglong.core.hints import Hint
 from qinglong.core.refusals import Reason, Refusal, Spent
 
 TokenCount = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
-Finish = Literal["stop", "length", "content_filter", "tool_call", "unknown"]
+Finish = Literal["stop", "length", "content_filter"]
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,19 +24,30 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     output_schema: dict[str, Any] | None = None
     stream: bool = False
 
+    @property
+    def options(self) -> ModelOptions:
+        return self.provider.options_for(self.model)
+
+    @property
+    def input_bytes(self) -> int:
+        return sum(len(message.content.encode()) for message in self.messages)
+
 
 class Usage(msgspec.Struct, frozen=True):
     input_tokens: int
     output_tokens: int
+    # A part of the input tokens.
+    cached_tokens: int = 0
 
     @property
     def total_tokens(self) -> int:
         return self.input_tokens + self.output_tokens
 
 
-def known_usage(input_tokens: int, output_tokens: int) -> Usage | None:
+def known_usage(input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> Usage | None:
     """A server that does not count says zero, which no budget may believe."""
-    return Usage(input_tokens, output_tokens) if input_tokens or output_tokens else None
+    usage = Usage(input_tokens, output_tokens, min(cached_tokens, input_tokens))
+    return usage if usage.total_tokens else None
 
 
 class Reply(msgspec.Struct, kw_only=True):
@@ -45,6 +57,11 @@ class Reply(msgspec.Struct, kw_only=True):
     finish: Finish | None = None
     usage: Usage | None = None
     echoed_model: str | None = None
+    # Whether any text or reasoning has come.
+    has_begun: bool = False
+    is_from_ollama: bool = False
+    # It held `</think>` with no opening tag, so a stream would show the reasoning.
+    had_unopened_reasoning: bool = False
 
 
 class Failure(Refusal):
@@ -58,15 +75,44 @@ class Failure(Refusal):
         message: str,
         *,
         spent: Spent = Spent.MAYBE,
-        hint: str | None = None,
+        hint: Hint | None = None,
         retry_after_seconds: int | None = None,
         usage: Usage | None = None,
+        is_free: bool = False,
     ) -> None:
         super().__init__(
             reason, message, hint=hint, spent=spent, retry_after_seconds=retry_after_seconds
         )
         self.usage = usage
+        # The id is used up, but providers do not bill for their own faults.
+        self.is_free = is_free
+
+
+class OutputLimitReached(Failure):
+    """The model ran, and used up its tokens before there was an answer to give."""
+
+
+class UnexplainedFailure(Failure):
+    """The provider rejected the call, for a cause that we cannot name."""
 
 
 def bad_reply(problem: str) -> Failure:
     return Failure(Reason.PROVIDER_BAD_REPLY, f"The provider's reply {problem}.")
+
+
+def error_inside_reply(reply: Reply) -> Failure:
+    message = "The provider took the call, then reported an error."
+    if reply.has_begun:
+        return Failure(Reason.OUTCOME_UNKNOWN, message, usage=reply.usage)
+    return Failure(Reason.OUTCOME_UNKNOWN, message, is_free=True)
+
+
+def cut_short() -> Failure:
+    return Failure(Reason.OUTCOME_UNKNOWN, "The provider's stream ended before the answer did.")
+
+
+def with_user_message(messages: list[Message]) -> list[Message]:
+    """For a server that refuses a prompt of system text alone."""
+    if any(message.role != "system" for message in messages):
+        return messages
+    return [Message("user", "\n\n".join(message.content for message in messages))]

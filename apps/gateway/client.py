@@ -3,25 +3,28 @@
 import ssl
 from collections.abc import Generator, Iterator
 from contextlib import suppress
+from functools import partial
+from typing import Any
 
 import httpx
 import msgspec
-from httpx_sse import EventSource, SSEError
 
-from apps.gateway.calls import Call, Failure, Reply, bad_reply
+from apps.gateway import bodies
+from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, bad_reply, cut_short
+from apps.gateway.connections import ProviderConnection, borrow_connection
 from apps.gateway.errors import ProviderError, failure_for
-from apps.gateway.lines import Line, borrow_line
-from apps.gateway.protocols import Protocol, protocol_for
-from apps.gateway.reasoning import without_reasoning
+from apps.gateway.protocols import Protocol, protocol_named
+from apps.gateway.reasoning import after_unopened_reasoning, without_reasoning
+from apps.gateway.truncation import check_nothing_was_cut, needs_ollamas_own_api
 from apps.secrets.routes import Route
 from qinglong.core.clock import now_ms
-from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.hints import suggest
+from qinglong.core.identifiers import MODEL_NAME
 from qinglong.core.refusals import Reason, Spent
 
-_MAX_ERROR_BYTES = 64 * 1024
+_MAX_SIDE_BYTES = 64 * 1024
 _OUR_HEADERS = {
     "content-type": "application/json",
-    # No compression, so that the size limit is also a limit on memory.
     "accept-encoding": "identity",
     "user-agent": "qinglong-prompts",
 }
@@ -32,102 +35,127 @@ class Exchange:
 
     def __init__(self, call: Call, *, key: str | None, route: Route, deadline_at_ms: int) -> None:
         self.reply = Reply()
-        self.sent = False
         self._call = call
         self._key = key
         self._route = route
         self._deadline_at_ms = deadline_at_ms
+        self._protocol = protocol_named(call.provider.api)
+        self._headers = _OUR_HEADERS | self._protocol.headers(call.provider, key)
+        self.sent = False
 
     def pieces(self) -> Generator[str, None, None]:
-        call, protocol = self._call, protocol_for(self._call.provider)
-        body = msgspec.json.encode(protocol.body(call))
-        headers = _OUR_HEADERS | protocol.headers(call.provider, self._key)
-        with borrow_line(call.provider.origin, self._route) as line:
+        with borrow_connection(self._call.provider.origin, self._route) as connection:
             seconds = (self._deadline_at_ms - now_ms()) / 1000
             if seconds <= 0:
                 raise self._late(sent=False)
-            url = call.provider.url(protocol.PATH)
             try:
-                with line.post(url, headers, body, seconds=seconds) as response:
-                    yield from self._read(protocol, response)
+                with connection.within(seconds):
+                    yield from self._exchange(connection)
             except (httpx.TransportError, httpx.InvalidURL, OSError) as error:
-                raise self._broken(line, error) from None
+                raise self._broken(connection, error) from None
             except Failure:
                 # The shutdown at the deadline can look like a reply that ended early.
-                if line.expired:
-                    raise self._late(sent=True) from None
+                if connection.expired:
+                    raise self._late(sent=connection.sent) from None
                 raise
             finally:
-                self.sent = line.sent
+                self.sent = connection.sent
         self._check_reply()
 
-    def _read(self, protocol: Protocol, response: httpx.Response) -> Iterator[str]:
-        call = self._call
-        if not response.is_success:
-            error = ProviderError.parse(response.status_code, _error_body(response))
-            raise failure_for(error, call, response.headers, protocol.is_validation)
-        if response.headers.get("content-encoding", "identity") != "identity":
-            raise bad_reply("is compressed, though we asked that it not be")
-        response.stream = _CappedStream(response.stream, call.provider.max_response_bytes)
-        texts, size = [], 0
-        try:
-            for text in without_reasoning(self._parse(protocol, response)):
-                size += len(text.encode())
-                if size > call.max_output_bytes:
-                    message = (
-                        f"The answer is larger than the limit of {call.max_output_bytes} bytes."
-                    )
-                    raise Failure(
-                        Reason.POLICY_REJECTED, message, spent=Spent.YES, usage=self.reply.usage
-                    )
-                if text:
-                    texts.append(text)
-                    yield text
-        except (msgspec.DecodeError, UnicodeError, RecursionError, SSEError):
-            raise bad_reply("is not in the form that its protocol promises") from None
-        self.reply.text = "".join(texts)
+    def _exchange(self, connection: ProviderConnection) -> Iterator[str]:
+        call, fetch = self._call, partial(self._fetch, connection)
+        is_long_for_ollama = needs_ollamas_own_api(call, fetch)
+        protocol = protocol_named("ollama") if is_long_for_ollama else self._protocol
+        body = msgspec.json.encode(protocol.body(call))
+        with connection.post(protocol.url(call.provider), self._headers, body) as response:
+            if not response.is_success:
+                error = ProviderError.parse(response.status_code, _side_body(response))
+                raise failure_for(error, call, response.headers)
+            try:
+                yield from self._collect(self._answer_in(response, protocol))
+            except (msgspec.DecodeError, httpx.DecodingError, UnicodeError, RecursionError):
+                raise bad_reply("is not in the form that its protocol promises") from None
+        check_nothing_was_cut(call, self.reply, fetch)
 
-    def _parse(self, protocol: Protocol, response: httpx.Response) -> Iterator[str]:
+    def _answer_in(self, response: httpx.Response, protocol: Protocol) -> Iterator[str]:
+        call, reply = self._call, self.reply
         # Some servers answer in one piece even when asked to stream.
-        if "text/event-stream" not in response.headers.get("content-type", ""):
-            return protocol.read_whole(response.read(), self.reply)
-        events = (event.data for event in EventSource(response).iter_sse() if event.data.strip())
-        return protocol.read_stream(events, self.reply)
+        if bodies.is_stream(response):
+            return without_reasoning(self._streamed(response, protocol), call, reply)
+        body = bodies.read_whole(response, call.provider.max_response_bytes)
+        text = protocol.read_whole(body.decode(errors="replace"), reply)
+        return without_reasoning(iter([after_unopened_reasoning(text, call, reply)]), call, reply)
+
+    def _streamed(self, response: httpx.Response, protocol: Protocol) -> Iterator[str]:
+        events = bodies.read_events(response, self._call.provider.max_response_bytes)
+        try:
+            yield from protocol.read_stream(events, self.reply)
+        except httpx.TransportError:
+            # Once the model has finished, only the usage can be lost.
+            if self.reply.finish is None:
+                raise
+        if self.reply.finish is None:
+            raise cut_short()
+
+    def _collect(self, pieces: Iterator[str]) -> Iterator[str]:
+        texts, size, limit = [], 0, self._call.max_output_bytes
+        for text in filter(None, pieces):
+            size += len(text.encode())
+            if size > limit:
+                message = f"The answer is larger than the limit of {limit} bytes."
+                raise Failure(
+                    Reason.POLICY_REJECTED, message, spent=Spent.YES, usage=self.reply.usage
+                )
+            texts.append(text)
+            yield text
+        self.reply.text = after_unopened_reasoning("".join(texts), self._call, self.reply)
+
+    def _fetch(self, connection: ProviderConnection, url: str) -> Any:
+        try:
+            with connection.get(url, self._headers) as response:
+                body = _side_body(response)
+            return msgspec.json.decode(body) if response.is_success else None
+        except (httpx.TransportError, OSError, ValueError, RecursionError):
+            return None
 
     def _check_reply(self) -> None:
         reply = self.reply
+        reply.finish = reply.finish or "stop"
         echoed = reply.echoed_model or ""
-        if not SLASHED_ID.fits(echoed) or (self._key and self._key in echoed):
+        if not MODEL_NAME.fits(echoed) or (self._key and self._key in echoed):
             reply.echoed_model = None
-        reason, hint = Reason.PROVIDER_BAD_REPLY, None
-        if reply.finish not in {"stop", "length", "content_filter"}:
-            problem = "The model stopped without finishing an answer."
-        elif reply.text.strip():
+        if reply.text.strip():
             return
-        elif reply.finish == "content_filter":
-            reason, problem = (
-                Reason.PROVIDER_REJECTED,
-                "The model or its filter declined to answer.",
+        if reply.finish == "length":
+            raise OutputLimitReached(
+                Reason.PROVIDER_BAD_REPLY,
+                "The model used up its token limit, or was stopped, before it began to answer.",
+                spent=Spent.YES,
+                hint="Raise --max-output-tokens, and use a new request id.",
+                usage=reply.usage,
             )
-        elif reply.finish == "length":
-            problem = "The model used up its token limit before it began to answer."
-            hint = "Raise --max-output-tokens, and use a new request id."
-        else:
-            problem = "The model's answer is blank."
-        raise Failure(reason, problem, spent=Spent.YES, hint=hint, usage=reply.usage)
+        reason, problem = Reason.PROVIDER_BAD_REPLY, "The model's answer is blank."
+        if reply.finish == "content_filter":
+            reason = Reason.PROVIDER_REJECTED
+            problem = "The model or its filter declined to answer."
+        raise Failure(reason, problem, spent=Spent.YES, usage=reply.usage)
 
-    def _broken(self, line: Line, error: Exception) -> Failure:
+    def _broken(self, connection: ProviderConnection, error: Exception) -> Failure:
         name = self._call.provider.name
-        if line.expired:
-            return self._late(sent=line.sent)
-        if line.sent:
+        if connection.expired:
+            return self._late(sent=connection.sent)
+        if connection.sent:
             message = f"The connection to provider {name} broke. The model may have run."
             return Failure(Reason.OUTCOME_UNKNOWN, message)
         problem = "cannot be reached" + (" through its proxy" if self._route.proxy_url else "")
-        hint = f"Check its URL. To go through a proxy: ql3 provider update {name} --proxy URL"
+        hint = suggest(
+            "provider update", name, "--proxy", "URL", lead="Check its URL. To go through a proxy:"
+        )
         if _is_certificate_error(error):
             problem = "has a certificate that is not trusted"
-            hint = f"If it has a private CA: ql3 provider update {name} --ca-file PEM"
+            hint = suggest(
+                "provider update", name, "--ca-file", "PEM", lead="If it has a private CA:"
+            )
         message = f"Provider {name} {problem}."
         return Failure(Reason.PROVIDER_UNREACHABLE, message, spent=Spent.NO, hint=hint)
 
@@ -142,31 +170,10 @@ class Exchange:
         )
 
 
-class _CappedStream(httpx.SyncByteStream):
-    def __init__(self, stream: object, max_bytes: int) -> None:
-        assert isinstance(stream, httpx.SyncByteStream)
-        self._stream = stream
-        self._max_bytes = max_bytes
-
-    def __iter__(self) -> Iterator[bytes]:
-        size = 0
-        for chunk in self._stream:
-            # While a call is queued, DeepSeek sends blank lines. Only the deadline ends those.
-            kept = chunk if size else chunk.lstrip()
-            size += len(kept)
-            if size > self._max_bytes:
-                raise bad_reply(f"is larger than the limit of {self._max_bytes} bytes")
-            yield kept
-
-    def close(self) -> None:
-        self._stream.close()
-
-
-def _error_body(response: httpx.Response) -> bytes:
-    """The status has settled what was spent, so a body that cannot be read is merely empty."""
-    response.stream = _CappedStream(response.stream, _MAX_ERROR_BYTES)
-    with suppress(Failure, httpx.TransportError):
-        return b"".join(response.iter_raw())
+def _side_body(response: httpx.Response) -> bytes:
+    """Of an error or a look-up. The status says enough, so one that cannot be read is empty."""
+    with suppress(Failure, httpx.RequestError):
+        return bodies.read_whole(response, _MAX_SIDE_BYTES)
     return b""
 
 

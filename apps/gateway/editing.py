@@ -1,6 +1,7 @@
 """Changing the manifest: under a lock, with the audit row committed before the file moves."""
 
 import copy
+import string
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 
@@ -15,6 +16,7 @@ from apps.gateway.manifest import (
     write_manifest,
 )
 from qinglong.core.files import locked_folder
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
 
@@ -27,6 +29,7 @@ def editing_manifest(action: Action) -> Iterator[Manifest]:
             current = read_manifest()
             draft = copy.deepcopy(current)
             yield draft
+            _advance_revisions(current, draft)
             content = None if draft == current else encode_manifest(draft)
         if content:
             write_manifest(content)
@@ -38,7 +41,9 @@ def declared_provider(manifest: Manifest, name: str) -> Provider:
         # The name is not quoted: it may be a key, typed in the wrong place.
         names = ", ".join(each.name for each in manifest.providers) or "none"
         message = f"There is no provider of that name. The providers are: {names}."
-        raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint="ql3 provider list")
+        raise Refusal(
+            Reason.PROVIDER_NOT_CONFIGURED, message, hint=suggest_in_project("provider list")
+        )
     return provider
 
 
@@ -65,3 +70,11 @@ def allow_provider(policy: Policy, provider: Provider) -> None:
 
 def allow_models(policy: Policy, models: Iterable[str]) -> None:
     policy.allowed_models = list(dict.fromkeys([*policy.allowed_models, *models]))
+
+
+def _advance_revisions(current: Manifest, draft: Manifest) -> None:
+    for entry in draft.projects:
+        if current.policy(entry.project_id) not in (None, entry.policy):
+            stem = entry.policy.revision.rstrip(string.digits)
+            number = entry.policy.revision.removeprefix(stem)
+            entry.policy.revision = f"{stem}{int(number) + 1}" if number else f"{stem}.2"

@@ -2,27 +2,42 @@
 
 import math
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
+from fnmatch import fnmatch
+from typing import Any
 
 import msgspec
 
-from apps.gateway.calls import Call, Failure
-from qinglong.core.refusals import Reason, Spent
+from apps.gateway.calls import Call, Failure, OutputLimitReached, UnexplainedFailure, Usage
+from apps.gateway.causes import (
+    GENERATION_REJECTED,
+    NO_SUCH_API,
+    OUTPUT_LIMIT_REACHED,
+    OVERLOADED,
+    SIGNS,
+    Cause,
+    Sign,
+)
+from apps.gateway.manifest import Provider
+from apps.gateway.protocols.openai import read_usage
+from qinglong.core.refusals import TEMPORARY_REASONS, Reason, Spent
 
 MAX_RETRY_AFTER_SECONDS = 3600
-
-_FILTER_WORDS = ("filter", "inspection", "policy", "moderation", "safety")
-_NO_CREDIT = {"insufficient_quota", "arrearage"}
-_TOO_LONG = {"context_length_exceeded", "exceed_context_size_error"}
+_OVERLOAD_STATUSES = {503, 529}
+# The provider gave up waiting, perhaps for its own model.
+_TIMEOUT_STATUSES = {408, 499}
 
 
 class ProviderError(msgspec.Struct, frozen=True):
     """An error reply, kept only to be classified. Nothing of it may be shown or stored."""
 
     status: int
-    labels: frozenset[str]
-    text: str
+    labels: str = ""
+    text: str = ""
+    # A proxy's page or bare message is not.
+    is_providers_own: bool = False
+    usage: Usage | None = None
 
     def __repr__(self) -> str:
         return f"ProviderError({self.status})"
@@ -32,93 +47,88 @@ class ProviderError(msgspec.Struct, frozen=True):
         try:
             document = msgspec.json.decode(body)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            document = None
+            return cls(status)
         match document:
-            case {"error": dict(error)} | [{"error": dict(error)}, *_] | dict(error):
-                labels = (str(error.get(field)).lower() for field in ("type", "code", "status"))
-                return cls(status, frozenset(labels), str(error.get("message", "")).lower())
-        return cls(status, frozenset(), "")
+            case [dict(document), *_] | dict(document):
+                return cls._from_object(status, document)
+        return cls(status)
 
-    @property
-    def is_too_long(self) -> bool:
-        return bool(self.labels & _TOO_LONG) or self.text.startswith("prompt is too long")
-
-    @property
-    def is_filter(self) -> bool:
-        """A filter can answer 400 after the model has run."""
-        named = any(word in label for label in self.labels for word in _FILTER_WORDS)
-        return named or "content filter" in self.text or "content management" in self.text
-
-
-def failure_for(
-    error: ProviderError,
-    call: Call,
-    headers: Mapping[str, str],
-    is_validation: Callable[[ProviderError], bool],
-) -> Failure:
-    name, status = call.provider.name, error.status
-    if status == 429 and not error.labels & _NO_CREDIT:
-        return Failure(
-            Reason.PROVIDER_RATE_LIMITED,
-            f"Provider {name} is limiting the rate of calls (HTTP 429).",
-            spent=Spent.NO,
-            hint="Send the same request id again later.",
-            retry_after_seconds=_retry_after_seconds(headers),
+    @classmethod
+    def _from_object(cls, status: int, document: dict[str, Any]) -> "ProviderError":
+        inner = document.get("error")
+        parts = [document, inner]
+        if isinstance(inner, dict):
+            parts += [inner.get("details"), inner.get("metadata")]
+        fields = {
+            name.lower(): value
+            for part in parts
+            if isinstance(part, dict)
+            for name, value in part.items()
+            if value is not None
+        }
+        labels = [fields.get(name, "") for name in _LABEL_FIELDS]
+        labels += [f"param:{fields.get('param')}", *fields.keys() & {"failed_generation"}]
+        texts = [inner if isinstance(inner, str) else "", *map(fields.get, _TEXT_FIELDS)]
+        return cls(
+            status,
+            labels=" ".join(map(str, labels)).lower(),
+            text=" ".join(str(text) for text in texts if text).lower(),
+            is_providers_own=bool(inner) or document.get("object") == "error",
+            usage=read_usage(fields.get("usage")),
         )
-    problem, hint = _explain(error, call)
-    message = f"Provider {name} {problem} (HTTP {status})."
-    if status in {401, 402, 403, 404, 407, 413, 422, 429} or (
-        status == 400 and is_validation(error)
-    ):
-        return Failure(Reason.PROVIDER_REJECTED, message, spent=Spent.NO, hint=hint)
-    return Failure(Reason.OUTCOME_UNKNOWN, f"{message} The model may have run.", hint=hint)
+
+    def shows(self, sign: Sign, provider: Provider) -> bool:
+        in_labels = any(label in self.labels for label in sign.labels)
+        in_text = any(phrase in self.text for phrase in sign.phrases)
+        return (
+            (in_labels or in_text or not (sign.labels or sign.phrases))
+            and self.status in sign.statuses
+            and fnmatch(provider.host, sign.hosts)
+            and sign.api in (None, provider.api)
+        )
 
 
-def error_inside_reply() -> Failure:
-    return Failure(Reason.OUTCOME_UNKNOWN, "The provider took the call, then reported an error.")
+_LABEL_FIELDS = ("type", "code", "status", "error_code", "error_type")
+_TEXT_FIELDS = ("message", "detail", "raw")
 
 
-def cut_short() -> Failure:
-    return Failure(Reason.OUTCOME_UNKNOWN, "The provider's stream ended before the answer did.")
+def failure_for(error: ProviderError, call: Call, headers: Mapping[str, str]) -> Failure:
+    status, retry_after_seconds = error.status, _retry_after_seconds(headers)
+    if status in _OVERLOAD_STATUSES and (error.is_providers_own or "retry-after" in headers):
+        return _named(OVERLOADED, error, call, retry_after_seconds)
+    if not 400 <= status < 500 or status in _TIMEOUT_STATUSES:
+        is_redirect = status < 400
+        problem = NO_SUCH_API.problem if is_redirect else "failed"
+        return Failure(
+            Reason.OUTCOME_UNKNOWN,
+            f"Provider {call.provider.name} {problem} (HTTP {status}). The model may have run.",
+            hint=NO_SUCH_API.fix(call) if is_redirect else "To try again, use a new request id.",
+            is_free=True,
+        )
+    if sign := next((sign for sign in SIGNS if error.shows(sign, call.provider)), None):
+        return _named(sign.cause, error, call, retry_after_seconds)
+    if error.usage and error.usage.output_tokens:
+        return _named(GENERATION_REJECTED, error, call, None)
+    message = f"Provider {call.provider.name} rejected the request (HTTP {status})."
+    return UnexplainedFailure(Reason.PROVIDER_REJECTED, message, spent=Spent.NO)
 
 
-def _explain(error: ProviderError, call: Call) -> tuple[str, str | None]:
-    name, status = call.provider.name, error.status
-    fix_url = (
-        f"Check the base URL, which often ends in /v1: ql3 provider update {name} --base-url URL"
+def _named(
+    cause: Cause, error: ProviderError, call: Call, retry_after_seconds: int | None
+) -> Failure:
+    problem = cause.problem.format(model=call.model)
+    message = f"Provider {call.provider.name} {problem} (HTTP {error.status})."
+    if cause.may_follow_work:
+        message += " The model may have run."
+        kind = OutputLimitReached if cause is OUTPUT_LIMIT_REACHED else Failure
+        return kind(cause.reason, message, hint=cause.fix(call), usage=error.usage)
+    return Failure(
+        cause.reason,
+        message,
+        spent=Spent.NO,
+        hint=cause.fix(call),
+        retry_after_seconds=retry_after_seconds if cause.reason in TEMPORARY_REASONS else None,
     )
-    if status == 401 or (status == 400 and "api key" in error.text):
-        return "rejected the key", f"ql3 provider set-key {name}"
-    if status == 402 or error.labels & _NO_CREDIT:
-        return "has no credit left for this account", "Top up the account."
-    if status == 403:
-        return "denies this key access", "Check the key's permissions and region."
-    if status == 407:
-        return "lies behind a proxy that refuses us", f"ql3 provider update {name} --proxy-stdin"
-    if "response_format" in error.text:
-        fix = f"ql3 provider update {name} --structured-output json"
-        return "does not take a schema for its answer", fix
-    if status == 413 or error.is_too_long:
-        return "finds the prompt too long", "Send less, or lower --max-output-tokens."
-    if error.is_filter:
-        return "blocked the request with a content filter", None
-    if "max_completion_tokens" in error.text:
-        field = "--token-limit-field max_completion_tokens"
-        return "wants the token limit under another name", f"ql3 provider update {name} {field}"
-    if status in {400, 404, 422} and _blames_model(error):
-        return f"does not know model {call.model}", f"ql3 provider update {name} --model MODEL"
-    if status in {404, 405} or 300 <= status < 400:
-        return "has no such API at its URL", fix_url
-    if status in {400, 422}:
-        return "rejected the request", f"ql3 provider check {name}"
-    return "failed", None
-
-
-def _blames_model(error: ProviderError) -> bool:
-    if error.labels & {"model_not_found", "deploymentnotfound"}:
-        return True
-    absent = ("exist", "not found", "invalid", "unknown", "not a valid")
-    return "model" in error.text and (error.status == 404 or any(w in error.text for w in absent))
 
 
 def _retry_after_seconds(headers: Mapping[str, str]) -> int | None:

@@ -12,6 +12,7 @@ from apps.gateway.editing import (
     policy_to_edit,
 )
 from apps.secrets.provider_keys import erase_keys, store_key
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal
 
@@ -33,11 +34,11 @@ def revoke_key(*, caller: Caller, project_id: str | None, name: str) -> None:
     """Touches only the database, so it works on every replica at once, and on a read-only root."""
     action = _action(caller, "provider.key.revoke", project_id, name)
     with action.changing():
-        if not erase_keys(
-            provider=SLASHED_ID.check(name, "provider's name"), project_id=project_id
-        ):
+        if not erase_keys(provider=SLASHED_ID.or_none(name) or "", project_id=project_id):
             message = "There is no key to revoke for a provider of that name."
-            raise Refusal(Reason.PROVIDER_NOT_CONFIGURED, message, hint="ql3 provider list")
+            raise Refusal(
+                Reason.PROVIDER_NOT_CONFIGURED, message, hint=suggest_in_project("provider list")
+            )
         action.target = name
 
 

@@ -13,7 +13,7 @@ from msgspec import Meta
 from qinglong.core.addresses import is_http_url
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
 from qinglong.core.files import ParsedFiles, file_errors, write_shareable_file
-from qinglong.core.identifiers import ID, SLASHED_ID
+from qinglong.core.identifiers import ID, MODEL_NAME, SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal, invalid
 from qinglong.core.root import paths
 
@@ -26,6 +26,7 @@ MAX_TOTAL_TOKENS = 4_194_304
 DEFAULT_OUTPUT_TOKENS = 4096
 
 Name = Annotated[str, Meta(pattern=rf"\A{SLASHED_ID.pattern}\Z")]
+ModelName = Annotated[str, Meta(pattern=rf"\A{MODEL_NAME.pattern}\Z")]
 Micros = Annotated[int, Meta(ge=0, le=10**15)]
 
 # `extraBody` may add to a request, but not replace what was authorized and budgeted.
@@ -48,7 +49,11 @@ class ModelOptions(Document):
 
     token_limit_field: Literal["max_tokens", "max_completion_tokens"] | None = None
     structured_output: Literal["schema", "json", "none"] | None = None
-    stream_usage: bool = True
+    stream_usage: bool | None = None
+    # Whether it takes a temperature at all.
+    temperature: bool = True
+    # Whether its text begins with reasoning that has no opening tag.
+    reasoning_first: bool | None = None
     extra_body: dict[str, Any] = {}
 
     def __post_init__(self) -> None:
@@ -64,7 +69,7 @@ class Provider(Document, kw_only=True):
     api: Literal["openai", "anthropic", "azure"] = "openai"
     api_version: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")] | None = None
     allow_http: bool = False
-    models: list[Name] = []
+    models: list[ModelName] = []
     model_options: dict[str, ModelOptions] = {}
 
     def __post_init__(self) -> None:
@@ -101,7 +106,7 @@ class ProjectQuota(Document):
 class Policy(Document):
     revision: str
     allowed_providers: list[Name]
-    allowed_models: list[Name]
+    allowed_models: list[ModelName]
     max_input_bytes: Annotated[int, Meta(ge=1, le=MAX_BODY_BYTES)]
     max_output_bytes: Annotated[int, Meta(ge=1, le=MAX_OUTPUT_BYTES)]
     max_output_tokens: Annotated[int, Meta(ge=1, le=MAX_OUTPUT_TOKENS)]
@@ -110,7 +115,7 @@ class Policy(Document):
     price_revision: str | None
     project_quota: ProjectQuota | None = None
     default_provider: Name | None = None
-    default_model: Name | None = None
+    default_model: ModelName | None = None
 
     def __post_init__(self) -> None:
         if self.max_output_tokens > self.max_total_tokens:

@@ -18,10 +18,12 @@ from apps.gateway.editing import (
     policy_to_edit,
 )
 from apps.gateway.manifest import MAX_RESPONSE_BYTES, Manifest, Policy, Provider, is_loopback
+from apps.gateway.misplaced_keys import refuse_misplaced_key
 from apps.secrets.provider_keys import erase_keys, store_key
 from apps.secrets.routes import change_route, erase_route
 from qinglong.core.documents import convert
-from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.hints import suggest, suggest_in_project
+from qinglong.core.identifiers import MODEL_NAME, SLASHED_ID
 from qinglong.core.refusals import invalid
 
 
@@ -42,7 +44,9 @@ def add_provider(
     *, caller: Caller, project_id: str, name: str, settings: Settings, key: str | None
 ) -> tuple[Provider, bool]:
     """Return the provider, and whether it is new."""
-    action = Action(caller, "provider.add", project_id, Permission.INSTALLATION_MANAGE, target=name)
+    action = Action(
+        caller, "provider.add", project_id, Permission.INSTALLATION_MANAGE, target=as_target(name)
+    )
     with editing_manifest(action) as manifest:
         entry = {
             "type": SLASHED_ID.check(name, "provider's name"),
@@ -53,7 +57,7 @@ def add_provider(
         if existing := manifest.provider(name):
             if (existing.base_url, existing.api) != (provider.base_url, provider.api):
                 message = f"Provider {name} already exists, with another URL or API."
-                raise invalid(message, hint=f"ql3 provider update {name} --base-url URL")
+                raise invalid(message, hint=suggest("provider update", name, "--base-url", "URL"))
             # The same provider again, perhaps for another project: keep the models that it has.
             settings.added_models = settings.fields.pop("models")
             provider = _replace(manifest, existing, settings, [policy])
@@ -62,7 +66,9 @@ def add_provider(
         allow_provider(policy, provider)
         store_key(project_id=project_id, provider=name, origin=provider.origin, key=key)
         change_route(name, settings.route)
-        action.detail = provider.origin
+        # Again, now that the new key is known too.
+        refuse_misplaced_key([name, settings.fields, settings.added_models, settings.model_options])
+        action.target, action.detail = name, provider.origin
     return provider, existing is None
 
 
@@ -120,17 +126,26 @@ def _forget_models(manifest: Manifest, dropped: set[str]) -> None:
         providers = [each for each in manifest.providers if each.name in policy.allowed_providers]
         gone = dropped.difference(*(provider.models for provider in providers))
         policy.allowed_models = [model for model in policy.allowed_models if model not in gone]
-        if policy.default_model in gone:
+        default = manifest.provider(
+            policy.default_provider or next(iter(policy.allowed_providers), "")
+        )
+        # Another provider may still have the model, but the default's own would not answer for it.
+        if policy.default_model in dropped and not (
+            default and policy.default_model in default.models
+        ):
             policy.default_model = None
 
 
 def _with_settings(entry: dict[str, Any], settings: Settings) -> Provider:
+    refuse_misplaced_key([settings.fields, settings.added_models, settings.model_options])
     entry = entry | settings.fields
     models = list(dict.fromkeys([*entry.get("models", []), *settings.added_models]))
-    for model in models:
-        SLASHED_ID.check(model, "model's name")
+    for model in [*models, *settings.options_for]:
+        MODEL_NAME.check(model, "model's name")
     if unknown := set(settings.options_for) - set(models):
-        raise invalid(f"The provider has no model {min(unknown)}.", hint="ql3 provider list")
+        raise invalid(
+            f"The provider has no model {min(unknown)}.", hint=suggest_in_project("provider list")
+        )
     options = dict(entry.get("modelOptions", {}))
     if settings.model_options:
         for model in settings.options_for or models:

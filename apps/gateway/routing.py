@@ -1,6 +1,7 @@
 """Choosing the provider and model for a request, within the project's policy."""
 
 from apps.gateway.manifest import Manifest, Policy, Provider
+from qinglong.core.hints import Hint, suggest, suggest_in_project
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
 
@@ -8,9 +9,9 @@ from qinglong.core.root import paths
 def project_policy(manifest: Manifest, project_id: str) -> Policy:
     policy = manifest.policy(project_id)
     if policy is None or not policy.allowed_providers:
-        hint = "ql3 provider add NAME --base-url URL --model MODEL"
+        hint = suggest_in_project("provider add NAME --base-url URL --model MODEL")
         if manifest.providers:
-            hint = f"ql3 provider set-key NAME --project {project_id}"
+            hint = suggest_in_project("provider set-key NAME")
         message = f"Project {project_id} has no provider."
         if not paths().manifest.exists():
             message += " There is no provider manifest."
@@ -37,7 +38,9 @@ def choose(
         serving = (name for name, each in allowed.items() if model and _lists(each, model))
         provider = next(serving, next(iter(allowed)))
     if provider not in allowed:
-        raise _rejected(f"This project may not use provider {provider}.", "ql3 provider list")
+        # An unknown name is not quoted: it may be a key, typed in the wrong place.
+        which = f"provider {provider}" if manifest.provider(provider) else "a provider of that name"
+        raise _rejected(f"This project may not use {which}.", suggest_in_project("provider list"))
     chosen = allowed[provider]
     model = model or _default_model(chosen, policy, is_default=provider == next(iter(allowed)))
     if model not in policy.allowed_models or not _lists(chosen, model):
@@ -83,17 +86,16 @@ def _default_model(provider: Provider, policy: Policy, *, is_default: bool) -> s
     raise _rejected(message, _how_to_allow(provider, policy, next(iter(provider.models), "MODEL")))
 
 
-def _how_to_allow(provider: Provider, policy: Policy, model: str) -> str:
+def _how_to_allow(provider: Provider, policy: Policy, model: str) -> Hint:
     if _lists(provider, model):
-        return f"ql3 provider policy --allowed-models {' '.join([*policy.allowed_models, model])}"
-    adding = f"ql3 provider update {provider.name} --add-model {model}"
-    if "/" in model:
-        return (
-            "Only a prompt's `model` takes a provider before the slash, and only one that has been "
-            f"added. If the slash is part of the model's name: {adding}"
-        )
-    return adding
+        return suggest_in_project("provider policy --allowed-models", *policy.allowed_models, model)
+    about_slash = (
+        "Only a prompt's `model` takes a provider before the slash, and only one that has been "
+        "added. If the slash is part of the model's name:"
+    )
+    lead = about_slash if "/" in model else ""
+    return suggest("provider update", provider.name, "--add-model", model, lead=lead)
 
 
-def _rejected(message: str, hint: str) -> Refusal:
+def _rejected(message: str, hint: Hint) -> Refusal:
     return Refusal(Reason.POLICY_REJECTED, message, hint=hint)

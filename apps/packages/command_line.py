@@ -39,6 +39,12 @@ def add_parameter_options(parser: ArgumentParser) -> None:
         metavar="E",
         help="of files and stdin (default: utf-8)",
     )
+    parser.add_argument(
+        "--errors",
+        choices=["strict", "replace", "ignore"],
+        default="strict",
+        help="what to do with bytes that are not text in that encoding (default: strict)",
+    )
 
 
 class GivenValues:
@@ -48,6 +54,7 @@ class GivenValues:
         self._words: list[tuple[str, str]] = options.param or []
         self._files: list[tuple[str, str]] = options.file or []
         self._encoding: str = options.encoding
+        self._errors: str = options.errors
         self._texts: dict[str, str] = {}
 
     def __call__(self, declared: Sequence[Parameter]) -> dict[str, Any]:
@@ -93,15 +100,19 @@ class GivenValues:
         if len(content) > MAX_BODY_BYTES:
             message = f"The value of {name} is larger than {MAX_BODY_BYTES} bytes."
             raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less, as with tail -n 200.")
-        hint = "Name its encoding, as in --encoding utf-16 or --encoding gbk."
+        if b"\0" in content:
+            hint = "If it is UTF-16 text, add --encoding utf-16. A binary file cannot be sent."
+        else:
+            hint = "Add --errors replace, or name its encoding, as in --encoding gbk."
         try:
-            text = io.TextIOWrapper(io.BytesIO(content), self._encoding).read()
+            text = io.TextIOWrapper(io.BytesIO(content), self._encoding, self._errors).read()
             text.encode()  # UTF-7 can spell a lone surrogate, which cannot be sent on.
-        except UnicodeError:
-            message = f"The value of {name} is not {self._encoding} text."
+        except UnicodeError as error:
+            place = f", at byte {error.start}" if isinstance(error, UnicodeDecodeError) else ""
+            message = f"The value of {name} is not {self._encoding} text{place}."
             raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None
         if "\0" in text:
-            message = f"The value of {name} holds NUL bytes, so it is binary or UTF-16."
+            message = f"The value of {name} is not text: byte {content.find(0)} is NUL."
             raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint)
         return text.removeprefix("\N{BYTE ORDER MARK}")
 

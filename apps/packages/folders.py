@@ -1,8 +1,9 @@
 """A package's files in a folder, outside of which nothing is read."""
 
 import os
+import re
 from collections.abc import Iterator
-from itertools import islice
+from itertools import filterfalse, islice
 from pathlib import Path
 
 from apps.packages.packing import unpack
@@ -11,20 +12,22 @@ from qinglong.core.documents import MAX_BODY_BYTES
 from qinglong.core.files import file_errors
 from qinglong.core.refusals import Reason, invalid
 
+_NEVER_A_PROMPT = re.compile(r"(^|/)(\.|package\.json$|readme|licen[cs]e|changelog)", re.IGNORECASE)
+
 
 def read_folder(folder: Path) -> Reading:
     """Takes a packed file too."""
     with file_errors(folder, what="The package", reason=Reason.INVALID_REQUEST):
         if folder.is_dir():
-            return _minding_strays(folder, read_package(_Folder(folder)))
+            return _naming_misplaced(folder, read_package(_Folder(folder)))
         if folder.name == "package.json" and folder.exists():
             raise invalid("Name the package's folder, not its package.json.")
         with folder.open("rb") as file:
             return unpack(file.read(MAX_BODY_BYTES + 1))
 
 
-def _minding_strays(folder: Path, reading: Reading) -> Reading:
-    """Prompts in the wrong place would make an empty package, and take the live one down."""
+def _naming_misplaced(folder: Path, reading: Reading) -> Reading:
+    """Name the prompts that lie in the wrong place as skipped."""
     home = folder / "prompts"
     strays = sorted(
         str(path.relative_to(folder))
@@ -32,9 +35,6 @@ def _minding_strays(folder: Path, reading: Reading) -> Reading:
         for path in folder.glob(pattern)
         if not (home.exists() and path.parent.samefile(home))
     )
-    if strays and not reading.package.prompts:
-        message = f"{strays[0]} is outside prompts/, so the package has no prompt."
-        raise invalid(message, hint="Move it into a folder named prompts, beside package.json.")
     reading.skipped.extend(strays)
     return reading
 
@@ -46,6 +46,12 @@ class _Folder:
     def paths(self) -> list[str]:
         prompts = self._root / "prompts"
         return list(islice(self._walk(prompts), MAX_FILES + 1)) if prompts.is_dir() else []
+
+    def strays(self) -> list[str]:
+        found = (
+            os.path.relpath(path, self._root) for path in self._root.rglob("*") if path.is_file()
+        )
+        return list(islice(filterfalse(_NEVER_A_PROMPT.search, found), MAX_FILES))
 
     def read(self, path: str, max_bytes: int) -> bytes:
         file = self._root / path

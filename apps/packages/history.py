@@ -10,13 +10,20 @@ from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.json_prompts import write_json_prompt
 from apps.packages.publications import Published, find_publication, open_publication
+from qinglong.core.identifiers import PACKAGE_NAME
 
 
 def read_publication(
     *, caller: Caller, project_id: str, name: str, generation: int | None = None
 ) -> Published:
     """That generation, or else the current one. `files_of` gives its package as text."""
-    action = Action(caller, "package.read", project_id, Permission.TEMPLATE_READ, target=name)
+    action = Action(
+        caller,
+        "package.read",
+        project_id,
+        Permission.TEMPLATE_READ,
+        target=PACKAGE_NAME.or_none(name),
+    )
     with action.reading():
         published = open_publication(find_publication(project_id, name, generation))
         action.detail = f"generation={published.generation}"
@@ -25,7 +32,13 @@ def read_publication(
 
 def diff_generations(*, caller: Caller, project_id: str, name: str, old: int, new: int) -> str:
     """A unified diff, which is empty if the two hold the same content."""
-    action = Action(caller, "package.diff", project_id, Permission.TEMPLATE_READ, target=name)
+    action = Action(
+        caller,
+        "package.diff",
+        project_id,
+        Permission.TEMPLATE_READ,
+        target=PACKAGE_NAME.or_none(name),
+    )
     action.detail = f"old={old} new={new}"
     with action.reading():
         before, after = (

@@ -76,4 +76,4 @@ def fill(template: str, values: Mapping[str, str]) -> str:
 
 
 def _given(text: str | UnsetType) -> str | None:
-    return None if text is UNSET else text
+    return text or None

@@ -6,6 +6,7 @@ import msgspec
 
 from apps.packages.reading import Reading, read_package
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.refusals import invalid
 
 
@@ -17,6 +18,9 @@ class Packed(Document):
 
     def paths(self) -> list[str]:
         return [path for path in self.files if path != "package.json"]
+
+    def strays(self) -> list[str]:
+        return self.paths()
 
     def read(self, path: str, max_bytes: int) -> bytes:
         if path not in self.files:
@@ -38,4 +42,9 @@ def unpack(source: bytes) -> Reading:
 def _check_size(size: int) -> None:
     if size > MAX_BODY_BYTES:
         message = f"A packed package holds at most {MAX_BODY_BYTES} bytes."
-        raise invalid(message, hint="Split it, or publish its folder with: ql3 package publish DIR")
+        raise invalid(
+            message,
+            hint=suggest_in_project(
+                "package publish DIR", lead="Split it, or publish its folder with:"
+            ),
+        )

@@ -9,7 +9,9 @@ from django.db import Error
 
 from apps.packages.content import Package
 from apps.packages.models import Publication, State
+from qinglong.core.database import is_bug
 from qinglong.core.documents import Document
+from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.statements import queue_statement, run_statement
@@ -46,7 +48,9 @@ def read_current(project_id: str, package_name: str) -> Published | None:
     """The catalog query."""
     try:
         rows = run_statement(_CATALOG_QUERY, project_id, package_name)
-    except Error:
+    except Error as error:
+        if is_bug(error):
+            raise
         raise _damaged(package_name) from None
     if len(rows) > 1:
         raise _damaged(package_name)
@@ -89,7 +93,9 @@ def find_publication(project_id: str, name: str, generation: int | None = None) 
     if generation is None:
         raise package_not_found(project_id, name)
     message = f"Package {name} has no generation {generation}."
-    raise Refusal(Reason.PACKAGE_NOT_FOUND, message, hint=f"ql3 package history {name}")
+    raise Refusal(
+        Reason.PACKAGE_NOT_FOUND, message, hint=suggest_in_project("package history", name)
+    )
 
 
 def open_publication(row: Publication) -> Published:
@@ -100,7 +106,7 @@ def package_not_found(project_id: str, package_name: str) -> Refusal:
     return Refusal(
         Reason.PACKAGE_NOT_FOUND,
         f"Project {project_id} has no package {package_name}.",
-        hint="ql3 package list",
+        hint=suggest_in_project("package list"),
     )
 
 
@@ -120,5 +126,5 @@ def _damaged(package_name: str) -> Refusal:
     return Refusal(
         Reason.UNAVAILABLE,
         f"The stored publication of package {package_name} cannot be read.",
-        hint="ql3 doctor",
+        hint=suggest("doctor"),
     )

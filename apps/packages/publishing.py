@@ -19,6 +19,7 @@ from apps.packages.publications import (
 )
 from apps.packages.reading import Reading, read_package
 from qinglong.core.clock import now_ms
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal, invalid
 
@@ -98,7 +99,9 @@ def quarantine_package(*, caller: Caller, project_id: str, name: str) -> tuple[C
 
 
 def _action(caller: Caller, operation: str, project_id: str, name: str) -> Action:
-    return Action(caller, operation, project_id, Permission.PACKAGE_MANAGE, target=name)
+    return Action(
+        caller, operation, project_id, Permission.PACKAGE_MANAGE, target=PACKAGE_NAME.or_none(name)
+    )
 
 
 def _current(project_id: str, name: str) -> Publication | None:
@@ -114,7 +117,9 @@ def _check_generation(project_id: str, name: str, only_at: Container[int] | None
     generation = current.generation if current else 0
     if generation not in only_at:
         message = f"Package {name} is at generation {generation}."
-        raise Stale(Reason.REQUEST_CONFLICT, message, hint=f"ql3 package history {name}")
+        raise Stale(
+            Reason.REQUEST_CONFLICT, message, hint=suggest_in_project("package history", name)
+        )
 
 
 def _activate(action: Action, project_id: str, package: Package) -> Change:
@@ -164,7 +169,11 @@ def _advance(
         heads.create(project_id=project_id, package_name=package.name, publication=publication)
     elif not heads.filter(publication=current).update(publication=publication):
         message = f"Package {package.name} changed in the meantime."
-        raise Refusal(Reason.REQUEST_CONFLICT, message, hint=f"ql3 package history {package.name}")
+        raise Refusal(
+            Reason.REQUEST_CONFLICT,
+            message,
+            hint=suggest_in_project("package history", package.name),
+        )
     action.detail = f"generation={generation}"
     return Change(publication, changed=True)
 

@@ -10,6 +10,7 @@ import msgspec
 from apps.packages import json_prompts, rules
 from apps.packages.content import Package, Prompt
 from qinglong.core.documents import Document, read_document
+from qinglong.core.hints import suggest
 from qinglong.core.refusals import Refusal, invalid
 
 MAX_PACKAGE_JSON_BYTES = 64 * 1024
@@ -18,10 +19,15 @@ MAX_TOTAL_BYTES = 8 * 1024 * 1024
 MAX_FILES = 1000
 MAX_PROBLEMS_SHOWN = 200
 
+_MEND_AND_CHECK = suggest("package check DIR", lead="Mend that, then run:")
+
 
 class Files(Protocol):
     def paths(self) -> list[str]:
         """Of everything under prompts/."""
+
+    def strays(self) -> list[str]:
+        """Of a package with no prompt: the files that may have been meant as prompts."""
 
     def read(self, path: str, max_bytes: int) -> bytes:
         """At most that many bytes of the file."""
@@ -66,12 +72,13 @@ class _PackageFile(Document, kw_only=True):
 
 
 def read_package(files: Files) -> Reading:
+    hint = suggest("package new DIR", lead="To start a package:")
     try:
         manifest = _read_text(files, "package.json", MAX_PACKAGE_JSON_BYTES)
+        hint = _MEND_AND_CHECK
         file = read_document(manifest, _PackageFile, "The file", quote=True)
     except Refusal as refusal:
-        hint = refusal.hint or "To start a package: ql3 package new DIR"
-        raise invalid(f"package.json: {refusal.message}", hint=hint) from None
+        raise invalid(f"package.json: {refusal.message}", hint=refusal.hint or hint) from None
     paths, skipped = _choose_paths(files, file.spec.contents)
     texts, problems = _read_texts(files, paths)
     prompts = _read_json_prompts(texts, problems)
@@ -86,9 +93,9 @@ def read_package(files: Files) -> Reading:
         partials = dict(sorted(compiled.partials.items()))
     package = Package(
         name=file.metadata.name,
-        display_name=file.metadata.display_name,
-        version=file.metadata.version,
-        description=file.metadata.description,
+        display_name=file.metadata.display_name or None,
+        version=file.metadata.version or None,
+        description=file.metadata.description or None,
         prompts=sorted(prompts, key=lambda prompt: prompt.id),
         partials=partials,
     )
@@ -96,8 +103,23 @@ def read_package(files: Files) -> Reading:
     if problems := list(dict.fromkeys(problems)):
         if more := problems[MAX_PROBLEMS_SHOWN:]:
             problems[MAX_PROBLEMS_SHOWN:] = [f"And {len(more)} more."]
-        raise invalid("\n".join(problems), hint="Mend that, then run: ql3 package check DIR")
+        raise invalid("\n".join(problems), hint=_MEND_AND_CHECK)
+    contents = file.spec.contents
+    # QingLong's packages may hold tasks alone.
+    holds_other_kinds = bool(contents and (contents.tasks or contents.workflows or contents.tools))
+    if not (package.prompts or holds_other_kinds):
+        _refuse_stray_files(files.strays())
     return Reading(package, {"package.json": manifest, **texts}, skipped)
+
+
+def _refuse_stray_files(paths: list[str]) -> None:
+    """They would make an empty package, and take the live one down."""
+    if path := min(paths, default="")[:255]:
+        why = "is of another kind" if path.startswith("prompts/") else "is outside prompts/"
+        raise invalid(
+            f"The package holds files, but no prompt: {path} {why}.",
+            hint="A prompt is a .prompt or .json file in the folder prompts, beside package.json.",
+        )
 
 
 def _choose_paths(files: Files, contents: _Contents | None) -> tuple[list[str], list[str]]:

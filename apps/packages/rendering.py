@@ -6,6 +6,7 @@ from typing import Any
 from apps.packages import json_prompts
 from apps.packages.content import Message, Package, Prompt
 from apps.packages.rules import input_too_large
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import PARAMETER_NAME
 from qinglong.core.refusals import Reason, Refusal
 
@@ -43,7 +44,7 @@ def _fill_json_prompt(prompt: Prompt, values: Mapping[str, Any], max_bytes: int)
 
 
 def _check_names(package: Package, prompt: Prompt, values: Mapping[str, Any]) -> None:
-    hint = f"ql3 prompt inspect {package.name}"
+    hint = suggest_in_project("prompt inspect", package.name)
     declared = {parameter.name for parameter in prompt.parameters}
     for name in values:
         if name not in declared:

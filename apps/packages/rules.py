@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 
 from apps.packages.content import Package, Prompt
 from apps.packages.problems import Problem, line_at
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import PACKAGE_NAME, PARAMETER_NAME, PROMPT_ID
 from qinglong.core.refusals import Reason, Refusal
 
@@ -58,7 +59,9 @@ def input_too_large(max_bytes: int) -> Refusal:
     return Refusal(
         Reason.INPUT_TOO_LARGE,
         f"The prompt, filled in, is larger than the limit of {max_bytes} bytes.",
-        hint="Send less, or raise the limit: ql3 provider policy --max-input-bytes N",
+        hint=suggest_in_project(
+            "provider policy --max-input-bytes N", lead="Send less, or raise the limit:"
+        ),
     )
 
 

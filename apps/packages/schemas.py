@@ -9,6 +9,7 @@ from urllib.parse import unquote
 import jsonschema_rs
 import msgspec
 
+from apps.packages.pattern_checks import MAX_COMPILED_PATTERN_BYTES, fault_found_apart
 from qinglong.core.documents import MAX_DEPTH
 
 MAX_SUBSCHEMAS = 1000
@@ -36,6 +37,8 @@ _SPENT_BY_INLINING = {"$ref", "$defs", "definitions", "$schema", "$id"}
 
 # Explaining a failure copies the value once for each branch that it fails.
 _MAX_EXPLAINED_BYTES = 4096
+# The costliest pattern takes some 10 microseconds for each byte.
+_MAX_MATCHED_BYTES_IN_PLACE = 8192
 
 
 class BadSchema(Exception):
@@ -61,10 +64,13 @@ def self_contained(schema: Schema) -> Schema:
 
 def fault(schema: Schema | bool, value: object) -> str | None:
     """Why the value does not fit, quoting nothing of it, and of the schema only names and types."""
-    validator = _validator(msgspec.json.encode(schema))
+    rules, content = msgspec.json.encode(schema), msgspec.json.encode(value)
+    if rules.count(b'"pattern') * len(content) > _MAX_MATCHED_BYTES_IN_PLACE:
+        return fault_found_apart(rules, content)
+    validator = _validator(rules)
     if validator.is_valid(value):
         return None
-    if len(msgspec.json.encode(value)) > _MAX_EXPLAINED_BYTES:
+    if len(content) > _MAX_EXPLAINED_BYTES:
         return "does not fit its schema"
     error = next(validator.iter_errors(value))
     # From the schema's path, since the value's own may hold a key that a caller chose.
@@ -80,7 +86,7 @@ def fault(schema: Schema | bool, value: object) -> str | None:
 @lru_cache(maxsize=256)
 def _validator(schema: bytes) -> jsonschema_rs.Draft202012Validator:
     # This engine takes time in proportion to the text, where the default one backtracks.
-    patterns = jsonschema_rs.RegexOptions(size_limit=2 * 1024 * 1024)
+    patterns = jsonschema_rs.RegexOptions(size_limit=MAX_COMPILED_PATTERN_BYTES)
     return jsonschema_rs.Draft202012Validator(
         msgspec.json.decode(schema), pattern_options=patterns, offline=True
     )

@@ -50,7 +50,9 @@ def page_of_packages(*, caller: Caller, project_id: str, after: str | None, limi
 
 
 def package_history(*, caller: Caller, project_id: str, name: str) -> list[Summary]:
-    with _listing(caller, "package.history", project_id, target=name).reading():
+    with _listing(
+        caller, "package.history", project_id, target=PACKAGE_NAME.or_none(name)
+    ).reading():
         PACKAGE_NAME.check(name, "package name")
         generations = Publication.objects.filter(project_id=project_id, package_name=name)
         if summaries := summarize(generations.order_by("-generation")):

@@ -93,6 +93,7 @@ def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UU
         model=plan.call.model,
         digest_key_id=plan.digest_key_id,
         request_digest=plan.request_digest,
+        retry_digest=plan.retry_digest,
         plan_digest=plan.digest,
         admitted_at_ms=admitted_at_ms,
         deadline_at_ms=admitted_at_ms + plan.request.timeout_ms,

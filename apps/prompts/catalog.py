@@ -72,6 +72,6 @@ def _action(caller: Caller, project_id: str, package_name: str | None) -> Action
         operation,
         project_id,
         Permission.MODEL_INVOKE,
-        target=package_name,
+        target=PACKAGE_NAME.or_none(package_name or ""),
         local_users_only=True,
     )

@@ -6,8 +6,10 @@ from contextlib import AbstractContextManager, closing, nullcontext
 from apps.access.callers import Caller
 from apps.access.feature import require_ai_active
 from apps.access.guard import Action
+from apps.access.policy import Subject
 from apps.access.roles import Permission
-from apps.gateway.calls import Failure, Reply
+from apps.gateway.calls import Failure, Reply, UnexplainedFailure
+from apps.gateway.causes import reasoning_first_fix
 from apps.gateway.client import Exchange
 from apps.packages.answers import check_answer
 from apps.packages.publications import ask_for_current
@@ -18,12 +20,14 @@ from apps.prompts.planning import Plan, plan_execution
 from apps.prompts.replay import confirm_replay
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
+from apps.prompts.retries import as_first_sent
 from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
 from apps.prompts.statements import glance
 from apps.prompts.status import is_overdue, latest_attempt
 from apps.secrets.provider_keys import open_key
 from apps.secrets.routes import open_route
 from qinglong.core.database import release_connection
+from qinglong.core.hints import Hint, render_hint, suggest_in_project
 from qinglong.core.refusals import Reason, Refusal, Spent
 
 _MAX_LOOKS = 50
@@ -56,26 +60,32 @@ def execution(
     about: Target | str,
     read_request: Callable[[], Request],
     interruptible: Interruptible = nullcontext,
+    before_admitting: Callable[[Subject], None] = lambda subject: None,
 ) -> Generator[Run | str | Result, None, None]:
     """Yield the admitted Run, the answer's pieces, then the Result. A replay yields that alone.
 
     `read_request` is called once the caller is known, so a stranger's input is never read.
     `about` is what the door knows before that: the target, or only the project's id.
+    `before_admitting` may refuse a request that is no replay.
     The wait for the provider happens inside `interruptible`. Closing the generator, or any
     exception, ends the call and settles the run.
     """
-    begun = _begin(caller, about, read_request)
+    begun = _begin(caller, about, read_request, before_admitting)
     if isinstance(begun, Result):
         yield begun
         return
     release_connection()
     reply = yield from _call(begun, interruptible)
     kept = settle_success(begun.run, reply, begun.price, begun.plan.request)
-    yield Result(begun.run, replayed=False, text=reply.text, kept=kept)
+    warning = _warning(begun.plan, reply, is_kept=kept is not None)
+    yield Result(begun.run, replayed=False, text=reply.text, kept=kept, warning=warning)
 
 
 def _begin(
-    caller: Caller, about: Target | str, read_request: Callable[[], Request]
+    caller: Caller,
+    about: Target | str,
+    read_request: Callable[[], Request],
+    before_admitting: Callable[[Subject], None],
 ) -> Admitted | Result:
     action = Action(
         caller,
@@ -84,23 +94,26 @@ def _begin(
         Permission.RUN_START,
         Permission.MODEL_INVOKE,
         Permission.SECRET_USE,
-        target=None if isinstance(about, str) else str(about),
+        target=None if isinstance(about, str) else about.or_none(),
         local_users_only=True,
     )
     try:
         with action.auditing_refusals():
             action.decide()
-            request = read_request()
-            action.request_id, action.target = request.request_id, str(request.target)
+            request = as_first_sent(read_request(), action.decision.subject.id)
+            request.check()  # Again, now that the guard has learned to recognize the stored keys.
+            action.request_id, action.target = request.request_id, request.target.or_none()
             request.target.check()
-            return _claim_or_replay(action, request)
+            return _claim_or_replay(action, request, before_admitting)
     except Refusal as refusal:
         # Of this request alone. With the database down, an earlier one cannot be vouched for.
         refusal.spent = refusal.spent or Spent.NO
         raise
 
 
-def _claim_or_replay(action: Action, request: Request) -> Admitted | Result:
+def _claim_or_replay(
+    action: Action, request: Request, before_admitting: Callable[[Subject], None]
+) -> Admitted | Result:
     for _ in range(_MAX_LOOKS):
         current = ask_for_current(request.target.project_id, request.target.package_name)
         earlier = _look_back(request)
@@ -109,6 +122,7 @@ def _claim_or_replay(action: Action, request: Request) -> Admitted | Result:
             kept = live_answer_of(earlier) if request.keep_ms else None
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
+        before_admitting(action.decision.subject)
         plan = plan_execution(request, current())
         try:
             return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
@@ -137,6 +151,8 @@ def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[Run | s
             yield from pieces
         _check_reply(plan, exchange.reply)
     except Refusal as refusal:
+        if isinstance(refusal, UnexplainedFailure):
+            refusal.hint = _how_to_find_the_cause(plan)
         refusal.spent = refusal.spent or Spent.NO  # Only opening the key leaves it unsaid.
         settle_failure(run, refusal, admitted.price)
         raise
@@ -162,3 +178,21 @@ def _check_reply(plan: Plan, reply: Reply) -> None:
         raise Failure(
             unfit.reason, unfit.message, hint=unfit.hint, spent=Spent.YES, usage=reply.usage
         ) from None
+
+
+def _how_to_find_the_cause(plan: Plan) -> Hint:
+    call = plan.call
+    words = [call.provider.name, "--model", call.model, "--prompt", plan.request.target]
+    words += ["--max-output-tokens", call.max_output_tokens, *["--stream"] * call.stream]
+    if call.temperature is not None:
+        words += ["--temperature", call.temperature]
+    return suggest_in_project("provider check", *words, lead="To find the setting that it rejects:")
+
+
+def _warning(plan: Plan, reply: Reply, *, is_kept: bool) -> str | None:
+    call, warnings = plan.call, []
+    if plan.request.keep_ms is not None and not is_kept:
+        warnings.append("The answer could not be kept, so this request id will not give it again.")
+    if call.stream and reply.had_unopened_reasoning and not call.options.reasoning_first:
+        warnings.append(render_hint(reasoning_first_fix(call)))
+    return " ".join(warnings) or None

@@ -13,6 +13,7 @@ from apps.prompts.requests import Request
 from apps.secrets.encryption import encrypt
 from qinglong.core.clock import now_ms
 from qinglong.core.database import durable_transaction, truncate_write_ahead_log
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
@@ -44,16 +45,18 @@ def purge_answers(*, caller: Caller, project_id: str) -> int:
     answers = KeptAnswer.objects.all()
     if not decision.subject.installation_owner:
         answers = answers.filter(run__project_id=project_id)
-    total = 0
-    while erased := erase_expired(answers, limit=_PURGE_BATCH):
-        total += erased
+    total = erase_all_expired(answers)
     if not truncate_write_ahead_log(patient=True):
         raise Refusal(
             Reason.UNAVAILABLE,
             "The answers are erased, but a long reader keeps their ciphertext in SQLite's log.",
-            hint="ql3 prompt purge",
+            hint=suggest_in_project("prompt purge"),
         )
     return total
+
+
+def erase_all_expired(answers: QuerySet[KeptAnswer]) -> int:
+    return sum(iter(lambda: erase_expired(answers, limit=_PURGE_BATCH), 0))
 
 
 def erase_expired(answers: QuerySet[KeptAnswer], *, limit: int) -> int:

@@ -1,6 +1,8 @@
 """The MCP door: each prompt in the caller's catalog is a tool."""
 
+import hashlib
 import logging
+import re
 from collections.abc import Callable, Sequence
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +26,9 @@ from qinglong.core.refusals import Reason, Refusal, invalid
 
 # Neither a package's name nor a prompt's id can hold an underscore.
 _SEPARATOR = "__"
+# The most that models' APIs take for a tool's name.
+_MAX_NAME_LENGTH = 64
+_SHORTENED = re.compile(r".{55}_[0-9a-f]{8}")
 _REQUEST_ID_KEY = "qinglong/requestId"
 
 T = TypeVar("T")
@@ -71,7 +76,7 @@ class Tools:
         )
 
     def _execute(self, caller: Caller, call: types.CallToolRequestParams) -> list[str]:
-        package_name, _, prompt_id = call.name.partition(_SEPARATOR)
+        package_name, _, prompt_id = self._in_full(caller, call.name).partition(_SEPARATOR)
         target = Target(self._project_id, package_name, prompt_id)
 
         def read_request() -> Request:
@@ -95,6 +100,13 @@ class Tools:
         cut_short = result.run.finish_reason != "stop"
         return [result.text, "(The answer was cut short.)"] if cut_short else [result.text]
 
+    def _in_full(self, caller: Caller, name: str) -> str:
+        if not _SHORTENED.fullmatch(name):
+            return name
+        catalogs = read_catalogs(caller=caller, project_id=self._project_id)
+        names = (_full_name(catalog, prompt) for catalog in catalogs for prompt in catalog.prompts)
+        return next((each for each in names if _shortened(each) == name), name)
+
     async def _as_caller(self, work: Callable[[Caller], T]) -> T:
         """The services are synchronous. A cancelled call still runs on, so that it is settled."""
 
@@ -107,6 +119,16 @@ class Tools:
         return await anyio.to_thread.run_sync(in_thread)
 
 
+def _full_name(catalog: Catalog, prompt: CatalogPrompt) -> str:
+    return f"{catalog.package_name}{_SEPARATOR}{prompt.id}"
+
+
+def _shortened(name: str) -> str:
+    if len(name) <= _MAX_NAME_LENGTH:
+        return name
+    return f"{name[:55]}_{hashlib.sha256(name.encode()).hexdigest()[:8]}"
+
+
 def _tool(catalog: Catalog, prompt: CatalogPrompt) -> types.Tool:
     # The catalog has no types, so values come as they do on a command line.
     properties = {
@@ -114,7 +136,7 @@ def _tool(catalog: Catalog, prompt: CatalogPrompt) -> types.Tool:
         for each in prompt.parameters
     }
     return types.Tool(
-        name=f"{catalog.package_name}{_SEPARATOR}{prompt.id}",
+        name=_shortened(_full_name(catalog, prompt)),
         title=prompt.name,
         description=prompt.description or prompt.name,
         input_schema={

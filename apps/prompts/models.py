@@ -55,6 +55,8 @@ class Run(AppendOnly):
     digest_key_id = models.IntegerField()
     request_digest = models.CharField(max_length=64)
     plan_digest = models.CharField(max_length=64)
+    # The request's digest without its id, if its client retries by itself and sent no id.
+    retry_digest = models.CharField(max_length=64, null=True)
     admitted_at_ms = models.BigIntegerField()
     deadline_at_ms = models.BigIntegerField()
 
@@ -67,6 +69,7 @@ class Run(AppendOnly):
     echoed_model = models.CharField(max_length=128, null=True)
     input_tokens = models.IntegerField(null=True)
     output_tokens = models.IntegerField(null=True)
+    cached_tokens = models.IntegerField(null=True)
     # What budgets count: first the reservation, then the real usage if that becomes known.
     charged_tokens = models.BigIntegerField()
     cost_micros = models.BigIntegerField(null=True)
@@ -93,7 +96,12 @@ class Run(AppendOnly):
         indexes = [
             models.Index(
                 fields=["deadline_at_ms"], condition=models.Q(status="running"), name="open_runs"
-            )
+            ),
+            models.Index(
+                fields=["retry_digest"],
+                condition=models.Q(retry_digest__isnull=False),
+                name="runs_by_retry",
+            ),
         ]
 
     @staticmethod
@@ -103,11 +111,15 @@ class Run(AppendOnly):
 
     @property
     def estimated(self) -> bool:
-        return self.spent != Spent.NO and self.input_tokens is None
+        return self.input_tokens is None and self.charged_tokens > 0
 
     @property
     def target(self) -> str:
         return f"{self.package_name}/{self.prompt_id}"
+
+
+# The runs that `Run.estimated` is true of.
+ESTIMATED = models.Q(input_tokens=None, charged_tokens__gt=0)
 
 
 class Receipt(AppendOnly):
@@ -153,13 +165,17 @@ class Price(models.Model):
     model = models.CharField(max_length=128)
     input_micros = models.BigIntegerField()
     output_micros = models.BigIntegerField()
+    cached_input_micros = models.BigIntegerField(null=True)
 
     class Meta:
         constraints = [models.UniqueConstraint(fields=["provider", "model"], name="one_price")]
 
-    def cost_micros(self, input_tokens: int, output_tokens: int) -> int:
+    def cost_micros(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> int:
         """Rounded up, so that no number of small calls comes free."""
-        return -(-(input_tokens * self.input_micros + output_tokens * self.output_micros) // 10**6)
+        total = input_tokens * self.input_micros + output_tokens * self.output_micros
+        if self.cached_input_micros is not None:
+            total -= cached_tokens * (self.input_micros - self.cached_input_micros)
+        return -(-total // 10**6)
 
 
 class Window(models.TextChoices):
@@ -207,6 +223,14 @@ class Tally(models.Model):
         ]
 
 
+class Forgiveness(AppendOnly):
+    """Takes a run's estimated tokens and cost out of the budgets. Its call still counts."""
+
+    run = models.OneToOneField(
+        Run, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="forgiveness"
+    )
+
+
 class RunTotal(models.Model):
     """One project's executions on one day, among a range of run ids that has been added up."""
 
@@ -237,6 +261,7 @@ class UseTotal(models.Model):
     prompt_id = models.CharField(max_length=63)
     calls = models.IntegerField()
     estimated_calls = models.IntegerField()
+    unpriced_calls = models.IntegerField(default=0, db_default=0)
     tokens = models.BigIntegerField()
     cost = models.BigIntegerField(help_text="In micros.")
 

@@ -16,12 +16,13 @@ from apps.prompts.results import Result, reference_to
 from apps.prompts.status import find_run
 from apps.secrets.encryption import Undecryptable, decrypt
 from qinglong.core.clock import now_ms
+from qinglong.core.hints import suggest
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 
 def read_output(*, caller: Caller, target: Target, request_id: str) -> Result:
-    action = _action(caller, "prompt.execution.output.read", target.project_id, str(target))
+    action = _action(caller, "prompt.execution.output.read", target.project_id, target.or_none())
     return _read(action, lambda: live_answer_of(find_run(target, request_id)))
 
 
@@ -93,4 +94,4 @@ def _decrypt(kept: KeptAnswer) -> str:
         return decrypt(keyring, kept.key_id, bytes(kept.ciphertext), kept.context()).decode()
     except Undecryptable:
         message = "The kept answer cannot be decrypted: its row or its key has changed."
-        raise Refusal(Reason.UNAVAILABLE, message, hint="ql3 doctor") from None
+        raise Refusal(Reason.UNAVAILABLE, message, hint=suggest("doctor")) from None

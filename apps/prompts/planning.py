@@ -10,7 +10,9 @@ from apps.packages.content import Package, Prompt
 from apps.packages.models import State
 from apps.packages.publications import Current
 from apps.packages.rendering import render
-from apps.prompts.requests import Request, Target
+from apps.prompts.requests import Request, Target, prompt_not_found
+from apps.prompts.retries import retry_digest
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
@@ -22,6 +24,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     call: Call
     digest_key_id: int
     request_digest: str
+    retry_digest: str | None
     digest: str
 
 
@@ -58,6 +61,7 @@ def plan_execution(request: Request, publication: Current) -> Plan:
         call=call,
         digest_key_id=keys.active,
         request_digest=request_digest,
+        retry_digest=None if request.earlier_sends is None else retry_digest(request),
         digest=keys.mac(planned, keys.active),
     )
 
@@ -67,11 +71,12 @@ def _active_prompt(target: Target, current: Current) -> tuple[Package, Prompt]:
     published = publications.load(current, project_id, name)
     if published.state is State.WITHDRAWN:
         message = f"Package {name} has been withdrawn."
-        raise Refusal(Reason.PACKAGE_WITHDRAWN, message, hint=f"ql3 package history {name}")
+        raise Refusal(
+            Reason.PACKAGE_WITHDRAWN, message, hint=suggest_in_project("package history", name)
+        )
     prompt = published.package.prompt(target.prompt_id)
     if prompt is None:
-        message = f"Package {name} has no prompt {target.prompt_id}."
-        raise Refusal(Reason.PROMPT_NOT_FOUND, message, hint=f"ql3 prompt inspect {name}")
+        raise prompt_not_found(target)
     return published.package, prompt
 
 
@@ -82,6 +87,6 @@ def _token_limit(request: Request, prompt: Prompt, policy: Policy) -> int:
         raise Refusal(
             Reason.POLICY_REJECTED,
             f"The project allows {policy.max_output_tokens} output tokens, not {limit}.",
-            hint=f"ql3 provider policy --max-output-tokens {limit}",
+            hint=suggest_in_project("provider policy --max-output-tokens", limit),
         )
     return limit

@@ -8,8 +8,9 @@ import msgspec
 
 from apps.packages.content import Parameter
 from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS
-from qinglong.core.identifiers import PACKAGE_NAME, PROMPT_ID, SLASHED_ID
-from qinglong.core.refusals import invalid
+from qinglong.core.hints import suggest_in_project
+from qinglong.core.identifiers import MODEL_NAME, PACKAGE_NAME, PROMPT_ID, SLASHED_ID
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 DEFAULT_TIMEOUT_MS = 2 * MINUTE_MS
 MAX_TIMEOUT_MS = 10 * MINUTE_MS
@@ -31,6 +32,11 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
         if not slash:
             raise invalid("A prompt is named PACKAGE/PROMPT, as in ops/summarize-log.")
         return cls(project_id, package_name, prompt_id)
+
+    def or_none(self) -> str | None:
+        """For an audit row. A malformed target may be a sentence that was meant for the model."""
+        is_well_formed = PACKAGE_NAME.fits(self.package_name) and PROMPT_ID.fits(self.prompt_id)
+        return str(self) if is_well_formed else None
 
     def check(self) -> None:
         PACKAGE_NAME.check(self.package_name, "package name")
@@ -54,21 +60,27 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     keep_ms: int | None = None
     retention_revision: str | None = None
     stream: bool = False
+    # From a client that retries by itself and sent no id: how often it has sent this before.
+    earlier_sends: int | None = None
 
     def __repr__(self) -> str:
         return f"Request({self.request_id})"
 
     def __post_init__(self) -> None:
+        self.check()
+
+    def check(self) -> None:
         names = {
             "request id": self.request_id,
             "trace id": self.trace_id,
             "provider's name": self.provider,
-            "model's name": self.model,
             "retention revision": self.retention_revision,
         }
         for what, name in names.items():
             if name is not None:
                 SLASHED_ID.check(name, what)
+        if self.model is not None:
+            MODEL_NAME.check(self.model, "model's name")
         if self.max_output_tokens is not None and not 1 <= self.max_output_tokens <= 10**6:
             raise invalid("The token limit must be from 1 to 1000000.")
         if self.temperature is not None and not 0 <= self.temperature <= 2:
@@ -81,7 +93,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     def values(self, declared: Callable[[], Sequence[Parameter]]) -> Values:
         return self.parameters(declared()) if callable(self.parameters) else self.parameters
 
-    def fingerprint(self, values: Values) -> bytes:
+    def fingerprint(self, values: Values, *, with_id: bool = True) -> bytes:
         """All that must be the same for a request to be a replay. Store only a keyed digest."""
         target = self.target
         temperature = None if self.temperature is None else float(self.temperature)
@@ -90,10 +102,16 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         sent = [
             "request@v1",
             target.project_id,
-            self.request_id,
+            self.request_id if with_id else None,
             str(target),
             values,
             choices,
             output,
         ]
         return msgspec.json.encode(sent, order="sorted")
+
+
+def prompt_not_found(target: Target) -> Refusal:
+    message = f"Package {target.package_name} has no prompt {target.prompt_id}."
+    hint = suggest_in_project("prompt inspect", target.package_name)
+    return Refusal(Reason.PROMPT_NOT_FOUND, message, hint=hint)

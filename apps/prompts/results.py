@@ -68,6 +68,8 @@ class Result(msgspec.Struct, frozen=True):
     # None on a replay, unless a kept answer has been read.
     text: str | None = None
     kept: KeptAnswer | None = None
+    # What the caller should know about an answer that is otherwise whole.
+    warning: str | None = None
 
     def __repr__(self) -> str:
         return f"Result({self.run.request_id})"

@@ -4,6 +4,8 @@ import logging
 import time
 from contextlib import suppress
 
+from django.db import Error
+
 from apps.gateway.calls import Failure, Reply, Usage
 from apps.prompts.budgets.reserving import charge
 from apps.prompts.budgets.tallies import add_settled
@@ -15,7 +17,6 @@ from apps.prompts.statements import settle_if_running
 from apps.prompts.status import as_readers_see, lost_runs
 from qinglong.core.clock import now_ms
 from qinglong.core.database import (
-    StorageFault,
     await_standby,
     durable_transaction,
     release_connection,
@@ -24,6 +25,7 @@ from qinglong.core.database import (
 )
 from qinglong.core.refusals import Reason, Refusal, Spent
 from qinglong.core.statements import insert
+from qinglong.core.storage_faults import StorageFault
 
 # Long enough to outlast a restart or a failover, and shorter than the grace period.
 PATIENCE_SECONDS = 15
@@ -61,9 +63,17 @@ def settle_failure(
     patient: bool = True,
 ) -> None:
     status = RunStatus.TIMED_OUT if refusal.reason is Reason.DEADLINE_EXCEEDED else RunStatus.FAILED
-    usage = refusal.usage if isinstance(refusal, Failure) else None
+    failure = refusal if isinstance(refusal, Failure) else None
     spent = refusal.spent or Spent.MAYBE
-    _end(run, RunStatus.CANCELLED if cancelled else status, spent, usage, price)
+    _end(
+        run,
+        RunStatus.CANCELLED if cancelled else status,
+        spent,
+        failure.usage if failure else None,
+        price,
+    )
+    if failure and failure.is_free:
+        charge(run, Usage(0, 0), price)
     run.reason, run.message = refusal.reason, refusal.message
     _store_patiently(run, PATIENCE_SECONDS if patient else 0)
 
@@ -85,6 +95,7 @@ def _end(
     run.status, run.spent, run.finished_at_ms = status, spent, now_ms()
     if usage:
         run.input_tokens, run.output_tokens = usage.input_tokens, usage.output_tokens
+        run.cached_tokens = usage.cached_tokens
     if usage or spent is Spent.NO:
         charge(run, usage or Usage(0, 0), price)
 
@@ -99,6 +110,9 @@ def _store_patiently(run: Run, patience_seconds: float, kept: KeptAnswer | None 
             if time.monotonic() + pause_seconds > give_up_at:
                 logger.warning("Request %s could not be settled. %s", run.request_id, fault.message)
                 return False
+        except Error:
+            logger.exception("Request %s could not be settled.", run.request_id)
+            return False
         release_connection()
         time.sleep(pause_seconds)
         pause_seconds = min(2 * pause_seconds, 1)

@@ -9,7 +9,7 @@ from apps.prompts.models import Budget, Price, Run, Tally
 from apps.prompts.planning import Plan
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from qinglong.core.clock import MINUTE_MS
-from qinglong.core.statements import Columns, Row, queue_statement, run_statement
+from qinglong.core.statements import Columns, Row, changes_a_row, queue_statement, run_statement
 
 _GLANCE = """
     SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
@@ -38,6 +38,7 @@ _OUTCOME_COLUMNS = (
     "echoed_model",
     "input_tokens",
     "output_tokens",
+    "cached_tokens",
     "charged_tokens",
     "cost_micros",
     "reason",
@@ -47,7 +48,6 @@ _OUTCOME_COLUMNS = (
 _SETTLE = f"""
     UPDATE prompts_run SET {", ".join(f"{column} = %s" for column in _OUTCOME_COLUMNS)}
     WHERE id = %s AND finished_at_ms IS NULL
-    RETURNING 1
 """
 
 _TALLIES_OF_RUN = f"""
@@ -106,7 +106,7 @@ def ask_for_terms(plan: Plan) -> Callable[[], Terms | None]:
 
 def settle_if_running(run: Run) -> bool:
     outcome = [getattr(run, column) for column in _OUTCOME_COLUMNS]
-    return bool(run_statement(_SETTLE, *outcome, run.id))
+    return changes_a_row(_SETTLE, *outcome, run.id)
 
 
 def read_use(run: Run) -> list[Row]:

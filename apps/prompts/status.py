@@ -18,7 +18,7 @@ def read_status(*, caller: Caller, target: Target, request_id: str) -> Run | Non
         "prompt.execution.read",
         target.project_id,
         Permission.RUN_READ,
-        target=str(target),
+        target=target.or_none(),
         local_users_only=True,
     )
     with action.reading():

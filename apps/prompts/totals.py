@@ -11,7 +11,7 @@ from django.db.models import Count, F, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
 from apps.prompts.budgets.tallies import TOTALS
-from apps.prompts.models import Run, RunStatus, RunTotal, UseTotal
+from apps.prompts.models import ESTIMATED, Run, RunStatus, RunTotal, UseTotal
 from apps.prompts.settlement import record_lost_runs
 from apps.prompts.status import lost_runs
 from qinglong.core.batches import insert_unless_overtaken
@@ -24,7 +24,11 @@ MIN_STRETCH_RUNS = 100
 SETTLING_MS = 15 * MINUTE_MS
 LATEST_FAILURES = 5
 
-USE = {**TOTALS, "estimated_calls": Count("id", filter=Q(input_tokens=None))}
+USE = {
+    **TOTALS,
+    "estimated_calls": Count("id", filter=ESTIMATED),
+    "unpriced_calls": Count("id", filter=Q(cost_micros=None, charged_tokens__gt=0)),
+}
 
 
 def total_runs(*, max_stretches: int | None = None) -> None:

@@ -14,6 +14,8 @@ class ProviderBinding(models.Model):
     key_id = models.IntegerField(null=True)
     ciphertext = models.BinaryField(null=True)
     updated_at_ms = models.BigIntegerField()
+    # Lets the key be recognized when it is typed as a name: see qinglong/core/redaction.py.
+    key_mark = models.CharField(max_length=16, null=True)
 
     class Meta:
         constraints = [

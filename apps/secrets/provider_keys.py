@@ -1,12 +1,17 @@
 """Storing and opening provider keys. The gateway's services check who may."""
 
 import re
+from contextlib import suppress
 
+from apps.access.key_marks import adopt_marks, marking_salt, marks_query
 from apps.secrets.encryption import Undecryptable, decrypt, encrypt
 from apps.secrets.models import ProviderBinding
 from qinglong.core.clock import now_ms
+from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import KeyringFile
+from qinglong.core.redaction import mark_of
 from qinglong.core.refusals import Reason, Refusal, invalid
+from qinglong.core.statements import run_statement
 
 
 def store_key(*, project_id: str, provider: str, origin: str, key: str | None) -> None:
@@ -27,8 +32,24 @@ def store_key(*, project_id: str, provider: str, origin: str, key: str | None) -
             "key_id": key_id,
             "ciphertext": ciphertext,
             "updated_at_ms": now_ms(),
+            "key_mark": mark_of(key or "", marking_salt()),
         },
     )
+    load_marks()
+
+
+def load_marks() -> None:
+    [(marks,)] = run_statement(marks_query())
+    adopt_marks(marks)
+
+
+def mark_keys() -> None:
+    """Mark every key that opens, since one that version 0.1.0 stored has no mark."""
+    for binding in ProviderBinding.objects.filter(ciphertext__isnull=False):
+        with suppress(Refusal):
+            mark = mark_of(open_key(binding) or "", marking_salt())
+            unchanged = ProviderBinding.objects.filter(ciphertext=binding.ciphertext)
+            unchanged.filter(id=binding.id).update(key_mark=mark)
 
 
 def erase_keys(*, provider: str, project_id: str | None) -> int:
@@ -72,5 +93,5 @@ def _needs_key(provider: str, problem: str) -> Refusal:
     return Refusal(
         Reason.PROVIDER_NOT_CONFIGURED,
         f"Provider {provider} {problem}.",
-        hint=f"ql3 provider set-key {provider}",
+        hint=suggest_in_project("provider set-key", provider),
     )

@@ -4,6 +4,7 @@ import msgspec
 
 from apps.secrets.encryption import Undecryptable, decrypt, encrypt
 from apps.secrets.models import ProviderRoute
+from qinglong.core.hints import suggest
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
@@ -54,6 +55,12 @@ def open_route(row: ProviderRoute | None) -> Route:
         raise Refusal(
             Reason.PROVIDER_NOT_CONFIGURED,
             f"This root cannot decrypt the proxy and CA of provider {row.provider}.",
-            hint=f"ql3 provider update {row.provider} --no-proxy --no-ca-file, then set them again",
+            hint=suggest(
+                "provider update",
+                row.provider,
+                "--no-proxy",
+                "--no-ca-file",
+                lead="Clear both, and then set them again:",
+            ),
         ) from None
     return msgspec.json.decode(plaintext, type=Route)

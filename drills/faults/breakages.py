@@ -66,6 +66,7 @@ class Breakages:
     def regrant(self):
         self.revoked_spans[-1][1] = min(time.time(), self.revoked_spans[-1][1])
         self._stage.insist("access", "grant", "revocable", "operator", "--type", "api_app")
+        self._stage.renew_token("revocable")
 
     def republish(self):
         template = f"{TEMPLATE_MARKER} {self.done['republish']}: {{{{text}}}}"

@@ -102,6 +102,7 @@ class Callers:
 
     def _by_http(self, send):
         client = self._clients[send.caller, send.replica]
+        client.headers["authorization"] = f"Bearer {self._stage.members[send.caller].token}"
         fields = {"parameters": {"text": _value(send)}, "timeoutMs": TIMEOUT_MS}
         fields |= {"keep": "1h"} if send.keep else {}
         with suppress(httpx.TransportError):

@@ -22,6 +22,7 @@ class Run(NamedTuple):
     spent: str
     tokens: int
     cost_micros: int
+    message: str | None
     receipts: int
 
     @property
@@ -31,7 +32,7 @@ class Run(NamedTuple):
 
 RUNS = """
     SELECT request_id, name, identity_id, admitted_at_ms, status, spent, charged_tokens,
-           cost_micros, (SELECT count(*) FROM prompts_receipt WHERE run_id = run.id)
+           cost_micros, message, (SELECT count(*) FROM prompts_receipt WHERE run_id = run.id)
     FROM prompts_run run JOIN access_identity identity ON identity.id = identity_id
 """
 
@@ -51,8 +52,8 @@ def check_it_was_rough(report, stage, callers, breakages):
     report.note(f"Breakages: {_listed(breakages.done)}")
     report.note(f"The provider: {_listed(stage.provider.moves())}")
     report.note(f"{len(callers.replies)} sends: {_listed(outcomes)}")
-    felt = ["executed", "existing", "forbidden", "unavailable", "connection lost"]
-    felt += ["command killed", "outcome_unknown"]
+    felt = ["executed", "existing", "authentication_required", "unavailable", "connection lost"]
+    felt += ["command killed", "outcome_unknown", "provider_overloaded", "provider_rejected"]
     missing = [each for each in felt if not outcomes[each]]
     missing += [
         each.__name__
@@ -149,6 +150,10 @@ def check_budgets(report, stage, runs):
         or (run.spent == "no" and (run.tokens, run.cost_micros) != (0, 0))
     ]
     report.none("An answer cost what the provider reported, and a refusal nothing", mischarged)
+    # A run whose process was killed never saw the provider's 5xx, and keeps its reservation.
+    faults = [run for run in charged if run.request_id in stage.provider.ids_that_failed_for_free()]
+    billed = [run for run in faults if "HTTP 5" in run.message and (run.tokens or run.cost_micros)]
+    report.none("A provider's 5xx cost nothing", billed, f"{len(faults)} of them")
     busiest = max(Counter((run.caller, run.month) for run in charged).values())
     report.check(
         "No caller passed its budget",
@@ -180,7 +185,7 @@ def check_markers(report, stage, callers):
     logs["errors"] = "".join(stage.command_errors + callers.error_texts).encode()
     if stage.cluster:
         logs["PostgreSQL's log"] = stage.cluster.log.read_bytes()
-    secrets = [VALUE_MARKER, ANSWER_MARKER, KEY, *(each.token for each in stage.members.values())]
+    secrets = [VALUE_MARKER, ANSWER_MARKER, KEY, *stage.tokens]
     leaks = _holding(stored | logs, secrets) + _holding(logs, [TEMPLATE_MARKER])
     # The template is stored, so this shows that the search can find what is there.
     blind = [] if _holding(stored, [TEMPLATE_MARKER]) else ["the search finds nothing at all"]

@@ -41,8 +41,30 @@ def _turn_away(exchange):
     exchange.send({"error": {"message": exchange.call.text, "code": "rate_limit_exceeded"}}, 429)
 
 
+def _be_overloaded(exchange):
+    exchange.send({"error": {"message": exchange.call.text, "code": "server_is_overloaded"}}, 503)
+
+
+def _fail_as_a_proxy(exchange):
+    exchange.send(b"<html>Service Unavailable</html>", 503)
+
+
+def _reject_before_work(exchange):
+    exchange.send({"error": {"message": exchange.call.text, "type": "invalid_request_error"}}, 400)
+
+
+def _reject_after_work(exchange):
+    message = f"Could not finish the message: the output limit was reached. {ANSWER_MARKER}"
+    exchange.send({"error": {"message": message, "type": "invalid_request_error"}}, 400)
+
+
+DO_NO_WORK = {_turn_away, _be_overloaded, _reject_before_work}
 WEIGHTS = {
-    _answer: 83,
+    _answer: 73,
+    _be_overloaded: 3,
+    _fail_as_a_proxy: 2,
+    _reject_before_work: 2,
+    _reject_after_work: 3,
     _hang: 2,
     _reset: 3,
     _send_garbage: 3,
@@ -67,8 +89,10 @@ class UnreliableProvider(FakeProvider):
         return Counter(request_id for request_id, _ in self.record)
 
     def work_by_id(self):
-        """Only a call that was turned away did no work."""
-        return Counter(request_id for request_id, move in self.record if move is not _turn_away)
+        return Counter(request_id for request_id, move in self.record if move not in DO_NO_WORK)
+
+    def ids_that_failed_for_free(self):
+        return {request_id for request_id, move in self.record if move in (_fail, _fail_as_a_proxy)}
 
     def moves(self):
         return Counter(move.__name__.strip("_").replace("_", " ") for _, move in self.record)

@@ -55,6 +55,11 @@ class Stage:
 
         return wait_until(attempt).json
 
+    def renew_token(self, name):
+        """For an HTTP caller, whose tokens ended with its role."""
+        self.members[name].token = self.insist("access", "issue-token", name)["token"]
+        self.tokens.append(self.members[name].token)
+
     def wait_until_ready(self):
         for server in self.servers:
             with server.client() as client:
@@ -82,6 +87,7 @@ class Stage:
             "revocable": site.add_member("revocable", "operator", type="api_app"),
             "cron": site.add_member("cron", "operator"),
         }
+        self.tokens = [member.token for member in self.members.values()]
 
     def _copy_with_broken_guard(self):
         copy = self.folder / "broken"

@@ -2,9 +2,12 @@
 # Print today's summary of a log. Run it as often as you like: the model runs once a day.
 #
 #   30 6 * * *  PATH=$HOME/.local/bin:$PATH  nightly-summary.sh app /var/log/app.log
+#
+# If the call fails after the model may have run, the day's id is used up. The script says so on
+# stderr, which cron mails to you. A third argument, such as `retry-1`, runs it again on purpose.
 set -eu
 umask 077
-name=$1 log=$2 today=$(date +%F)
+name=$1 log=$2 attempt=${3:+-$3} today=$(date +%F)
 
 # A replay must send the same value, and the log keeps growing, so the first run of the day takes a
 # snapshot. It is a copy of what was said: this script keeps it, privately, until the next day's run.
@@ -18,5 +21,15 @@ if [ ! -s "$snapshots/$today" ]; then
 fi
 find "$snapshots" -type f ! -name "$today*" -exec rm {} +
 
-exec ql3 prompt execute ops/summarize-log --file "log=$snapshots/$today" \
-  --request-id "summary-$name-$today" --keep 7d
+status=0
+ql3 prompt execute ops/summarize-log --file "log=$snapshots/$today" --errors replace \
+  --request-id "summary-$name-$today$attempt" --keep 7d || status=$?
+case $status in
+  0 | 4) ;;
+  75) echo "No summary of $name yet. Nothing was paid for twice: run this again later." >&2 ;;
+  *)
+    echo "No summary of $name. To run it again on purpose, which may be billed again:" >&2
+    echo "  '$0' '$name' '$log' retry-$(date +%H%M%S)" >&2
+    ;;
+esac
+exit $status

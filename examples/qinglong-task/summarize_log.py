@@ -18,7 +18,7 @@ from collections import deque
 from pathlib import Path
 
 HOME = Path(os.environ.get("QL_DATA_DIR", "/ql/data")) / "prompts"
-ALREADY_DONE, CUT_SHORT = 3, 4
+ALREADY_DONE, CUT_SHORT, TRY_LATER = 3, 4, 75
 
 log = Path(os.environ["SUMMARY_LOG"])
 with log.open("rb") as lines:
@@ -26,15 +26,25 @@ with log.open("rb") as lines:
 
 # The same log, unchanged since the last run, is neither billed nor sent twice.
 status = log.stat()
-version = hashlib.sha256(f"{log}:{status.st_size}:{status.st_mtime_ns}".encode()).hexdigest()
+facts = f"{log}:{status.st_size}:{status.st_mtime_ns}{os.environ.get('SUMMARY_RETRY', '')}"
+version = hashlib.sha256(facts.encode()).hexdigest()
+command = [HOME / "venv/bin/ql3", "prompt", "execute", "ops/summarize-log", "--errors", "replace"]
 finished = subprocess.run(
-    [HOME / "venv/bin/ql3", "prompt", "execute", "ops/summarize-log", "--request-id", version],
+    [*command, "--request-id", version],
     input=ending,
-    stdout=subprocess.PIPE,
-    env={**os.environ, "QL3_ROOT": str(HOME / "root")},
+    capture_output=True,
+    # QingLong's PYTHONPATH holds its tasks' packages and start-up hooks, and none of ours.
+    env={**os.environ, "QL3_ROOT": str(HOME / "root"), "PYTHONPATH": ""},
 )
+notify = QLAPI.notify  # noqa: F821 (QingLong provides it to every task)
 if finished.returncode in (0, CUT_SHORT):
-    # QingLong provides QLAPI to every task.
-    QLAPI.notify(f"Summary of {log.name}", finished.stdout.decode().strip())  # noqa: F821
+    notify(f"Summary of {log.name}", finished.stdout.decode().strip())
 elif finished.returncode != ALREADY_DONE:
+    advice = (
+        "Run the task again later."
+        if finished.returncode == TRY_LATER
+        else "To run it again on purpose, which may be billed again, set the environment variable "
+        "SUMMARY_RETRY to a new value."
+    )
+    notify(f"No summary of {log.name}", f"{finished.stderr.decode().strip()}\n{advice}")
     sys.exit(finished.returncode)

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 from django.conf import settings
 from django.core.management.base import BaseCommand, CommandParser
@@ -13,11 +13,18 @@ from django.db import connections
 
 from qinglong.core.clock import parse_duration_ms
 from qinglong.core.database import storage_errors
-from qinglong.core.hints import aim_hint
+from qinglong.core.hints import project_to_name
+from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Refusal
 from qinglong.core.reports import Report, print_refusal, print_report
 
 Handler = Callable[[argparse.Namespace], Report]
+
+
+class _DiscreetParser(CommandParser):
+    def error(self, message: str) -> NoReturn:
+        """argparse quotes a word that it cannot use, which may be a key or a private value."""
+        super().error(re.sub(r"""(:| argument) ['"].*['"](?= \(choose|$)""", "", message))
 
 
 class Actions:
@@ -40,7 +47,7 @@ class Ql3Command(BaseCommand):
     """Subclasses define `add_arguments`, with `Actions` or with `handle_with`."""
 
     def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
-        parser = CommandParser(
+        parser = _DiscreetParser(
             prog=f"ql3 {subcommand.removeprefix('ql3_')}",
             description=self.help,
             allow_abbrev=False,
@@ -61,8 +68,8 @@ class Ql3Command(BaseCommand):
                 report = options.handler(options)
             status = print_report(report, as_json=options.json)
         except Refusal as refusal:
-            aim_hint(refusal, options.project)
-            status = print_refusal(refusal, as_json=options.json)
+            project_id = project_to_name(ID.or_none(options.project), settings.QL3_PROJECT)
+            status = print_refusal(refusal, as_json=options.json, project_id=project_id)
         finally:
             connections.close_all()
         sys.exit(status)

@@ -2,6 +2,7 @@
 
 import os
 import socket
+import time
 import zlib
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -11,22 +12,15 @@ from typing import Any
 from django.conf import settings
 from django.db import Error, connection, transaction
 
-from qinglong.core.refusals import Reason, Refusal
-from qinglong.core.root import paths
 from qinglong.core.statements import queue_statement
+from qinglong.core.storage_faults import StorageFault, describe_fault, is_bad_statement
 from qinglong.core.watchdog import watchdog
 
 COMMIT_TIMEOUT_SECONDS = 5
+READER_WAIT_SECONDS = 15
 
 # The first halves of advisory lock keys. The second half is a hash of the project's id.
 _INSTALLATION, _PROJECT, _BUDGET = range(0x514C3300, 0x514C3303)
-
-
-class StorageFault(Refusal):
-    """The database failed, so there is nowhere to record this refusal."""
-
-    def __init__(self, message: str, *, hint: str = "ql3 doctor") -> None:
-        super().__init__(Reason.UNAVAILABLE, message, hint=hint, retry_after_seconds=2)
 
 
 class UnconfirmedCommit(StorageFault):
@@ -56,12 +50,20 @@ def durable_transaction() -> Iterator[None]:
 
 @contextmanager
 def storage_errors() -> Iterator[None]:
+    """Turn a fault of the database into a refusal. A statement that is simply wrong is a bug."""
     try:
         yield
     except Error as error:
+        if is_bug(error):
+            raise
         if connection.vendor == "postgresql" and not connection.in_atomic_block:
             connection.close()
-        raise _describe(error) from None
+        raise describe_fault(error) from None
+
+
+def is_bug(error: Error) -> bool:
+    """Inside a transaction that has failed nothing can be looked up, so an outer block decides."""
+    return is_bad_statement(error) and (connection.in_atomic_block or not _lacks_schema())
 
 
 def lock_authority(project_id: str | None, lock: Lock) -> None:
@@ -92,12 +94,12 @@ def truncate_write_ahead_log(*, patient: bool) -> bool:
     """What SQLite has deleted lives on in its log until this. False if a reader was in the way."""
     if connection.vendor != "sqlite":
         return True
-    with connection.cursor() as cursor:
-        [usual_wait_ms] = cursor.execute("PRAGMA busy_timeout").fetchone()
-        cursor.execute(f"PRAGMA busy_timeout = {usual_wait_ms if patient else 0}")
-        busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
-        cursor.execute(f"PRAGMA busy_timeout = {usual_wait_ms}")
-    return not busy
+    give_up_at = time.monotonic() + (READER_WAIT_SECONDS if patient else 0)
+    while not _try_truncating():
+        if time.monotonic() > give_up_at:
+            return False
+        time.sleep(0.05)
+    return True
 
 
 def release_connection() -> None:
@@ -147,21 +149,22 @@ def _confirming_commit(session: Any) -> Iterator[None]:
         raise UnconfirmedCommit
 
 
-def _describe(error: Error) -> StorageFault:
-    """Name the fault by its code: the driver's text can quote rows, hosts and paths."""
-    cause = error.__cause__
-    if connection.vendor == "sqlite" and not paths().database.exists():
-        restoring = "If it is lost, move the root aside, then: ql3 restore FILE"
-        hint = restoring if paths().credential.exists() else "ql3 init"
-        return StorageFault("This root has no database.", hint=hint)
-    code = getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
-    # PostgreSQL's undefined table and column, and SQLite's general code for the same.
-    if code in {"42P01", "42703", "SQLITE_ERROR"}:
-        return StorageFault("The database's schema is not up to date.", hint="ql3 migrate")
-    if code == "25006" or "is read-only" in str(cause):
-        return StorageFault(
-            "The database is read-only.", hint="Point QL3_DATABASE_URL at the primary."
-        )
-    if code is None:
-        return StorageFault("The database cannot be reached.")
-    return StorageFault(f"The database failed with {code}.")
+def _try_truncating() -> bool:
+    """With no wait of SQLite's own, during which it would keep every writer out."""
+    with connection.cursor() as cursor:
+        [usual_wait_ms] = cursor.execute("PRAGMA busy_timeout").fetchone()
+        cursor.execute("PRAGMA busy_timeout = 0")
+        busy, _, _ = cursor.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchone()
+        cursor.execute(f"PRAGMA busy_timeout = {usual_wait_ms}")
+    return not busy
+
+
+def _lacks_schema() -> bool:
+    """Whether a migration is pending, or a table is gone."""
+    from django.db.migrations.executor import MigrationExecutor
+
+    with suppress(Error):
+        executor, tables = MigrationExecutor(connection), connection.introspection
+        pending = executor.migration_plan(executor.loader.graph.leaf_nodes())
+        return bool(pending) or not set(tables.django_table_names()) <= set(tables.table_names())
+    return True

@@ -1,6 +1,7 @@
 """Reading JSON that somebody else wrote."""
 
 import json
+import re
 from collections import Counter
 from contextlib import suppress
 from typing import Any, TypeVar
@@ -10,7 +11,13 @@ import msgspec
 from qinglong.core.refusals import invalid
 
 MAX_DEPTH = 32
+MAX_VALUES = 100_000
 MAX_BODY_BYTES = 4 * 1024 * 1024
+
+# Where msgspec quotes what it was given.
+_QUOTED = re.compile(
+    r"""((?:unknown field|Invalid(?: enum)? value) [`'"])(.*?)([`'"](?= - at |$)|$)""", re.S
+)
 
 T = TypeVar("T")
 
@@ -33,7 +40,8 @@ def convert(value: object, shape: type[T], what: str) -> T:
         # To QingLong's JavaScript, 4096.0 is a whole number, and scripts do write it so.
         return msgspec.convert(_with_whole_numbers(value), shape)
     except msgspec.ValidationError as error:
-        raise invalid(f"{what} is not valid: {str(error)[:300]}.") from None
+        problem = _QUOTED.sub(_if_name, str(error)[:4096])[:300]
+        raise invalid(f"{what} is not valid: {problem}.") from None
 
 
 def read_json(source: bytes | str, what: str, *, quote: bool = False) -> Any:
@@ -56,6 +64,18 @@ def read_json(source: bytes | str, what: str, *, quote: bool = False) -> Any:
     except ValueError:
         raise invalid(f"{what} holds a number that JSON cannot carry.") from None
     return value
+
+
+def has_too_many_values(text: str) -> bool:
+    """Ask before parsing, which takes a microsecond and a hundred bytes for each value."""
+    pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)
+    outside_strings = "".join(pieces[::2])
+    return sum(map(outside_strings.count, ",]}")) > MAX_VALUES
+
+
+def _if_name(quoted: re.Match[str]) -> str:
+    opening, text, closing = quoted.groups()
+    return f"{opening}{text if re.fullmatch(r'[!-~]{1,80}', text) else '...'}{closing}"
 
 
 class _RepeatedKey(Exception):

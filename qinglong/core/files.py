@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Generic, TypeVar
 
+from qinglong.core.hints import Hint
 from qinglong.core.refusals import Reason, Refusal
 
 T = TypeVar("T")
@@ -90,7 +91,7 @@ def file_errors(
     what: str,
     reason: Reason = Reason.UNAVAILABLE,
     verb: str = "read",
-    hint: str | None = None,
+    hint: Hint | None = None,
 ) -> Iterator[None]:
     """Turn an operating system error into a refusal."""
     try:

@@ -1,21 +1,37 @@
-"""Making a hint's command safe to paste."""
+"""Hints that suggest a command. A door renders one, since only it knows the caller's project."""
 
-import re
+import shlex
 
-from django.conf import settings
-
-from qinglong.core.identifiers import ID
-from qinglong.core.refusals import Refusal
-
-_ENDS_IN_PROJECT_COMMAND = re.compile(
-    r"\bql3 (access (grant|issue-token|list|revoke-token|tokens)|budget|package (history|list)"
-    r"|prompt|provider (add|check|list|policy|set-key))\b[^`]*\Z"
-)
+import msgspec
 
 
-def aim_hint(refusal: Refusal, project_id: str) -> None:
-    """Without --project, a pasted `set-key` would overwrite the key of the default project."""
-    hint = refusal.hint or ""
-    is_implied = project_id == settings.QL3_PROJECT == "default" or "--project" in hint
-    if not is_implied and ID.fits(project_id) and _ENDS_IN_PROJECT_COMMAND.search(hint):
-        refusal.hint = f"{hint} --project {project_id}"
+class Suggestion(msgspec.Struct, frozen=True):
+    lead: str
+    # What follows `ql3`.
+    words: tuple[str, ...]
+    acts_on_project: bool
+
+
+Hint = str | Suggestion
+
+
+def suggest(command: str, *arguments: object, lead: str = "") -> Suggestion:
+    """`command` is split at spaces. Each of `arguments` stays one word, whatever it holds."""
+    return Suggestion(lead, (*command.split(), *map(str, arguments)), acts_on_project=False)
+
+
+def suggest_in_project(command: str, *arguments: object, lead: str = "") -> Suggestion:
+    return msgspec.structs.replace(suggest(command, *arguments, lead=lead), acts_on_project=True)
+
+
+def render_hint(hint: Hint, project_id: str | None = None) -> str:
+    """Text that is safe to paste. Pass no project where the command would pick the right one."""
+    if isinstance(hint, str):
+        return hint
+    flag = ["--project", project_id] if hint.acts_on_project and project_id else []
+    return f"{hint.lead} {shlex.join(['ql3', *hint.words, *flag])}".lstrip()
+
+
+def project_to_name(project_id: str | None, implied: str = "default") -> str | None:
+    """Without --project, a pasted `set-key` could overwrite the key of another project."""
+    return None if project_id == implied == "default" else project_id

@@ -2,7 +2,7 @@
 
 import re
 
-from qinglong.core.redaction import TOKEN
+from qinglong.core.redaction import holds_secret
 from qinglong.core.refusals import invalid
 
 
@@ -12,14 +12,19 @@ class Shape:
         self.rule = rule
 
     def fits(self, text: str) -> bool:
-        return re.fullmatch(self.pattern, text) is not None and not TOKEN.search(text)
+        return re.fullmatch(self.pattern, text) is not None and not holds_secret(text)
+
+    def or_none(self, text: str) -> str | None:
+        """For storing or quoting a name that nothing has checked yet."""
+        return text if self.fits(text) else None
 
     def check(self, text: str, what: str) -> str:
         """Return the text or refuse it, without quoting it: it may be a misplaced secret."""
-        if not self.fits(text):
-            problem = "must not hold a token" if TOKEN.search(text) else f"must be {self.rule}"
-            raise invalid(f"The {what} {problem}.")
-        return text
+        if self.fits(text):
+            return text
+        if holds_secret(text[:512]):
+            raise invalid(f"The {what} must not hold a token or a provider's key.")
+        raise invalid(f"The {what} must be {self.rule}.")
 
 
 ID = Shape(
@@ -29,6 +34,10 @@ ID = Shape(
 SLASHED_ID = Shape(
     r"[A-Za-z0-9][A-Za-z0-9._:/-]{0,127}",
     "1 to 128 letters, digits or . _ : / -, starting with a letter or digit",
+)
+MODEL_NAME = Shape(
+    r"[A-Za-z0-9@~/._][A-Za-z0-9@~/._:+=\[\]-]{0,127}",
+    "1 to 128 letters, digits or . _ : / @ ~ + = [ ] -, with no space",
 )
 PACKAGE_NAME = Shape(
     r"[a-z0-9](?:[a-z0-9-]{0,61}[a-z0-9])?",
@@ -50,3 +59,8 @@ EVENT_ID = Shape(
     r"[0-9a-f]{8}-[0-9a-f]{4}-4[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}",
     "a lower-case UUIDv4",
 )
+
+
+def mention(name: str) -> str:
+    """An identity's name that was not found. With spaces in it, it may be a private sentence."""
+    return ID.or_none(name) or "that name"

@@ -11,6 +11,7 @@ import msgspec
 
 from qinglong.core.documents import Document, read_document
 from qinglong.core.files import ParsedFiles, file_errors, write_shareable_file
+from qinglong.core.hints import suggest
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
 
@@ -92,7 +93,7 @@ class KeyringFile(Enum):
 
     def read(self) -> Keyring:
         path = self.path
-        with file_errors(path, what=self.value, hint="ql3 doctor"):
+        with file_errors(path, what=self.value, hint=suggest("doctor")):
             return _keyrings.read(path)
 
     def write(self, keyring: Keyring) -> None:

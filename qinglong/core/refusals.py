@@ -3,7 +3,8 @@
 from enum import StrEnum
 from pathlib import Path
 
-from qinglong.core.redaction import without_tokens
+from qinglong.core.hints import Hint, render_hint
+from qinglong.core.redaction import without_secrets
 
 
 class Reason(StrEnum):
@@ -40,6 +41,7 @@ class Reason(StrEnum):
     OUTPUT_INVALID = "output_invalid", 502
     OUTCOME_UNKNOWN = "outcome_unknown", 502
     PROVIDER_UNREACHABLE = "provider_unreachable", 503
+    PROVIDER_OVERLOADED = "provider_overloaded", 503
     PROVIDER_NOT_CONFIGURED = "provider_not_configured", 503
     AI_INACTIVE = "ai_inactive", 503
     UNAVAILABLE = "unavailable", 503
@@ -60,6 +62,7 @@ TEMPORARY_REASONS = frozenset(
         Reason.CAPACITY_EXCEEDED,
         Reason.PROVIDER_RATE_LIMITED,
         Reason.PROVIDER_UNREACHABLE,
+        Reason.PROVIDER_OVERLOADED,
     }
 )
 
@@ -77,25 +80,30 @@ class Refusal(Exception):
         reason: Reason,
         message: str,
         *,
-        hint: str | None = None,
+        hint: Hint | None = None,
         spent: Spent | None = None,
         retry_after_seconds: int | None = None,
         path: Path | None = None,
         code: str | None = None,
     ) -> None:
         self.reason = reason
-        self.message = without_tokens(message)
-        self.hint = hint and without_tokens(hint)
+        self.message = without_secrets(message)
+        self.hint = hint
         self.spent = spent
         self.retry_after_seconds = retry_after_seconds
         self.path = path
         self.code = code
         super().__init__(self.message)
 
-    def document(self, code: str) -> dict[str, str | None]:
-        fields = {"code": code, "reason": self.reason, "message": self.message, "hint": self.hint}
+    def hint_text(self, project_id: str | None = None) -> str | None:
+        return without_secrets(render_hint(self.hint, project_id)) if self.hint else None
+
+    def document(self, code: str, project_id: str | None = None) -> dict[str, str | None]:
+        """`project_id` is for the hint's command."""
+        hint = self.hint_text(project_id)
+        fields = {"code": code, "reason": self.reason, "message": self.message, "hint": hint}
         return fields if self.spent is None else {**fields, "spent": self.spent}
 
 
-def invalid(message: str, *, hint: str | None = None) -> Refusal:
+def invalid(message: str, *, hint: Hint | None = None) -> Refusal:
     return Refusal(Reason.INVALID_REQUEST, message, hint=hint)

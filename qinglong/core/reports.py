@@ -8,7 +8,7 @@ from typing import TextIO
 
 import msgspec
 
-from qinglong.core.redaction import without_tokens
+from qinglong.core.redaction import without_secrets
 from qinglong.core.refusals import TEMPORARY_REASONS, Reason, Refusal
 from qinglong.core.terminal import printable
 
@@ -61,18 +61,18 @@ def print_report(report: Report, *, as_json: bool) -> Exit:
     return report.exit
 
 
-def print_refusal(refusal: Refusal, *, as_json: bool) -> Exit:
+def print_refusal(refusal: Refusal, *, as_json: bool, project_id: str | None = None) -> Exit:
     if as_json:
         suffix, name = _QINGLONG_ERRORS.get(refusal.reason, _UNAVAILABLE)
         code = f"LOCAL_PLUGIN_PACKAGE_PROMPT_{suffix}"
         names = {"code": code, "name": f"LocalPluginPackagePrompt{name}"}
-        print_json(names | refusal.document(code), sys.stderr)
+        print_json(names | refusal.document(code, project_id), sys.stderr)
     else:
         tell(f"{refusal.message} ({refusal.reason})")
         if refusal.path:
             tell(f"Path: {refusal.path}")
-        if refusal.hint:
-            tell(f"Hint: {refusal.hint}")
+        if hint := refusal.hint_text(project_id):
+            tell(f"Hint: {hint}")
     return Exit.TRY_LATER if refusal.reason in TEMPORARY_REASONS else Exit.REFUSED
 
 
@@ -83,4 +83,4 @@ def print_json(document: object, stream: TextIO) -> None:
 
 def tell(text: str) -> None:
     """Say something to the person, keeping stdout for the result."""
-    print(printable(without_tokens(text)), file=sys.stderr)
+    print(printable(without_secrets(text)), file=sys.stderr)

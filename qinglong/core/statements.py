@@ -47,8 +47,7 @@ def queue_statement(sql: str, *values: Any) -> Callable[[], list[Row]]:
     Statements run in the order given. Call the result for its rows, or to have it run at once.
     """
     database = connections[DEFAULT_DB_ALIAS]
-    # As Django stores one on SQLite. PostgreSQL reads that form too.
-    stored = [value.hex if type(value) is UUID else value for value in values]
+    stored = _as_stored(values)
     if hasattr(database, "queue"):
         return cast(Callable[[], list[Row]], database.queue(sql, stored))
     with database.cursor() as cursor:
@@ -57,12 +56,26 @@ def queue_statement(sql: str, *values: Any) -> Callable[[], list[Row]]:
     return lambda: rows
 
 
+def changes_a_row(sql: str, *values: object) -> bool:
+    if connection.vendor == "postgresql":
+        return bool(run_statement(f"{sql} RETURNING 1", *values))
+    # SQLite has RETURNING only from 3.35, and routers ship older ones.
+    with connection.cursor() as cursor:
+        cursor.execute(sql, _as_stored(values))
+        return bool(cursor.rowcount)
+
+
 def insert(row: models.Model, *, wait: bool = False) -> None:
     """Queue a row of numbers, texts and UUIDs. To catch an IntegrityError, wait for it."""
     sql, names = _insert_statement(type(row))
     run = queue_statement(sql, *[getattr(row, name) for name in names])
     if wait or not connection.in_atomic_block:
         run()
+
+
+def _as_stored(values: Sequence[Any]) -> list[Any]:
+    """A UUID as Django stores one on SQLite. PostgreSQL reads that form too."""
+    return [value.hex if type(value) is UUID else value for value in values]
 
 
 @cache

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterable, Iterator
 from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 
 from apps.access.http.views import LOG_FIELDS, REQUEST_ID
+from qinglong.core.redaction import holds_secret
 from qinglong.server import metrics
 from qinglong.server.proxies import Respond
 
@@ -23,12 +24,12 @@ logger = logging.getLogger("qinglong.requests")
 def observe(respond: Respond) -> Respond:
     def middleware(request: HttpRequest) -> HttpResponseBase:
         started = time.perf_counter()
-        offered = request.META.get("HTTP_X_REQUEST_ID", "")
-        request_id = offered if _CALLERS_ID.fullmatch(offered) else str(uuid.uuid4())
-        request.META[REQUEST_ID], request.META[LOG_FIELDS] = request_id, {}
+        request.META[REQUEST_ID] = _fit_or_new(request.META.get("HTTP_X_REQUEST_ID", ""))
+        request.META[LOG_FIELDS] = {}
         request.META["gunicorn.socket"].settimeout(SEND_TIMEOUT_SECONDS)
         response = respond(request)
-        response["x-request-id"] = request_id
+        # Again, since this request may be the first to learn of a key.
+        response["x-request-id"] = request.META[REQUEST_ID] = _fit_or_new(request.META[REQUEST_ID])
 
         def finish() -> None:
             _record(request, response.status_code, time.perf_counter() - started)
@@ -40,6 +41,11 @@ def observe(respond: Respond) -> Respond:
         return response
 
     return middleware
+
+
+def _fit_or_new(request_id: str) -> str:
+    fits = _CALLERS_ID.fullmatch(request_id) and not holds_secret(request_id)
+    return request_id if fits else str(uuid.uuid4())
 
 
 def _then(response: StreamingHttpResponse, finish: Callable[[], None]) -> Iterator[bytes]:

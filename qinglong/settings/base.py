@@ -1,5 +1,6 @@
 """The settings that follow from an installation's paths and database, with no environment."""
 
+import os
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
@@ -55,9 +56,10 @@ def postgresql_database(url: str) -> dict[str, Any]:
     except (psycopg.ProgrammingError, KeyError):
         hint = "Write it as postgresql://USER:PASSWORD@HOST/DATABASE"
         raise invalid("QL3_DATABASE_URL does not name a PostgreSQL database.", hint=hint) from None
-    session = "-c lock_timeout=10s -c idle_in_transaction_session_timeout=30s -c TimeZone=UTC"
+    if given.get("sslmode") == "verify-full" and not _libpq_has_authorities():
+        given.setdefault("sslrootcert", _public_authorities())
     return {
-        "ENGINE": "django.db.backends.postgresql",
+        "ENGINE": "qinglong.databases.postgresql",
         "NAME": name,
         "OPTIONS": {
             "connect_timeout": 2,
@@ -67,8 +69,21 @@ def postgresql_database(url: str) -> dict[str, Any]:
             "target_session_attrs": "read-write",
             "application_name": "qinglong",
             **given,
-            "options": f"{session} {given.get('options', '')}",
             # Otherwise a failed INSERT would put its values in the server's log.
             "server_side_binding": True,
         },
     }
+
+
+def _libpq_has_authorities() -> bool:
+    own_file = Path(os.path.expanduser("~/.postgresql/root.crt"))  # noqa: PTH111
+    return "PGSSLROOTCERT" in os.environ or os.access(own_file, os.R_OK)
+
+
+def _public_authorities() -> str:
+    """Not libpq's `system`: the libpq in psycopg's wheel looks for that where it was built."""
+    import ssl
+
+    import certifi
+
+    return ssl.get_default_verify_paths().cafile or certifi.where()

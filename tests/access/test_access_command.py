@@ -189,7 +189,7 @@ def test_a_name_cannot_command_the_terminal(bare_site):
 
     shown = bare_site.run("audit", "list").stdout + bare_site.run("access", "list").stdout
 
-    assert "\\x1b[2Jmei" in shown
+    assert "\\u202emei" in shown
     assert not {"\x1b", "\u202e"} & set(shown)
 
 
@@ -200,3 +200,12 @@ def test_a_credential_file_in_any_layout(bare_site):
     file.write_bytes(pretty.encode("utf-8-sig"))
 
     assert bare_site.ok("feature", "status")["state"] == "active"
+
+
+def test_tokens_end_with_the_role_for_good(site):
+    member = site.add_member("bob", "operator")
+
+    site.ok("access", "revoke", "bob")
+    site.ok("access", "grant", "bob", "operator")
+
+    assert site.execute(*member.flags).reason == "authentication_required"

@@ -13,6 +13,7 @@ import pytest
 
 from tests.support.filled import KEEP, assert_all_opens, fill_encrypted_columns
 from tests.support.provider import ANSWER
+from tests.support.server import PROJECT, Server
 from tests.support.site import CHECKOUT, SCRIPTS, Site
 from tests.support.waiting import wait_until
 
@@ -256,3 +257,29 @@ def test_the_documented_recipe_for_postgresql(site, provider, postgres, elsewher
     # `elsewhere` has no URL in its environment, so this also proves the one in .env.
     assert_works_as_before(elsewhere, provider, ["kept"])
     assert site.count("prompts_run") == 1
+
+
+@pytest.mark.sqlite
+def test_an_expired_answer_is_erased_before_a_backup(site, tmp_path):
+    site.execute("--keep", "1h")
+    [(ciphertext,)] = site.sql("SELECT ciphertext FROM prompts_keptanswer")
+    site.sql("UPDATE prompts_keptanswer SET expires_at_ms = 1")
+
+    site.ok("backup", tmp_path / "backup.zip")
+
+    with zipfile.ZipFile(tmp_path / "backup.zip") as archive:
+        assert ciphertext not in archive.read("root/qinglong.sqlite3")
+
+
+@pytest.mark.sqlite
+def test_after_a_restore_only_the_roots_credential_works_until_activation(site, tmp_path):
+    admin = site.add_member("admin", "admin", type="api_app")
+    site.ok("backup", tmp_path / "backup.zip")
+    (tmp_path / "elsewhere").mkdir()
+    restored = Site(tmp_path / "elsewhere")
+    restored.ok("restore", tmp_path / "backup.zip")
+
+    with Server(restored) as server, server.client(admin.token) as api:
+        assert api.get(f"{PROJECT}/packages/notes").status_code == 401
+        restored.ok("feature", "activate")
+        assert api.get(f"{PROJECT}/packages/notes").status_code == 200

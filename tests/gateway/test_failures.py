@@ -28,11 +28,14 @@ REPLIES = {
         "outcome_unknown",
         "maybe",
     ),
-    "unreadable 400": (400, b"\xff", "outcome_unknown", "maybe"),
+    "unreadable 400": (400, b"\xff", "provider_rejected", "no"),
     "307": (307, b"", "outcome_unknown", "maybe"),
     "408": (408, b"", "outcome_unknown", "maybe"),
     "500": (500, error(), "outcome_unknown", "maybe"),
-    "503": (503, error(), "outcome_unknown", "maybe"),
+    "499": (499, error(), "outcome_unknown", "maybe"),
+    "503": (503, error(), "provider_overloaded", "no"),
+    "a proxy's 503": (503, b"<html>", "outcome_unknown", "maybe"),
+    "a gateway's 503": (503, {"message": "No upstream"}, "outcome_unknown", "maybe"),
     "429 inside a 200": (200, error(code=429), "outcome_unknown", "maybe"),
     "no body": (200, b"", "provider_bad_reply", "maybe"),
     "only newlines": (200, b"\n\n\n", "provider_bad_reply", "maybe"),
@@ -44,7 +47,6 @@ REPLIES = {
     "null content": (200, completion(None), "provider_bad_reply", "yes"),
     "only reasoning": (200, completion("<think>Hm", finish="length"), "provider_bad_reply", "yes"),
     "filtered away": (200, completion("", finish="content_filter"), "provider_rejected", "yes"),
-    "unknown finish": (200, completion(finish="overloaded"), "provider_bad_reply", "yes"),
 }
 
 

@@ -53,11 +53,11 @@ class TestContract:
         provider.answers(finish="length")
         assert site.execute(stream).status == 4
 
-        provider.answers(finish="pause_turn")
-        assert site.execute(stream, request_id="req-2").reason == "provider_bad_reply"
+        provider.answers(finish="eos")
+        assert site.execute(stream, request_id="req-2").json["result"]["finishReason"] == "stop"
 
     @pytest.mark.parametrize(
-        ("status", "spent"), [(401, "no"), (429, "no"), (529, "maybe"), (200, "maybe")]
+        ("status", "spent"), [(401, "no"), (429, "no"), (529, "no"), (200, "maybe")]
     )
     def test_an_error(self, site, provider, stream, status, spent):
         provider.sends({"type": "error", "error": {"type": "some_error", "message": KEY}}, status)
@@ -73,11 +73,10 @@ class TestContract:
     @pytest.mark.parametrize(
         "ending", [[], [{"type": "error", "error": {"code": 429}}]], ids=["closed", "error"]
     )
-    def test_a_stream_without_its_end_marker(self, site, provider, stream, ending):
+    def test_a_stream_that_ends_before_its_answer(self, site, provider, stream, ending):
         def script(exchange):
             exchange.begin()
-            exchange.event({"choices": [{"delta": {"content": "Hi"}, "finish_reason": "stop"}]})
-            exchange.event({"type": "message_delta", "delta": {"stop_reason": "end_turn"}})
+            exchange.event({"choices": [{"delta": {"content": "Hi"}}]})
             for each in ending:
                 exchange.event(each)
 
@@ -126,7 +125,7 @@ def test_a_temperature_is_refused_unsent_where_anthropic_takes_none(site, provid
         ("azure", "context_length_exceeded", "maybe"),
         ("azure", "content_filter", "maybe"),
         ("azure", None, "no"),
-        ("anthropic", None, "maybe"),
+        ("anthropic", None, "no"),
     ],
 )
 def test_which_400_may_have_been_billed(site, provider, api, code, spent):

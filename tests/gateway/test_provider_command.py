@@ -283,3 +283,61 @@ def test_a_hint_names_the_project_that_it_is_for(site, provider, server):
 
 def test_a_policy_refuses_a_model_that_no_provider_has(site):
     assert site.refused("provider", "policy", "--allowed-models", "m1", "typo") == "invalid_request"
+
+
+@pytest.mark.parametrize(
+    "words",
+    [
+        ["--base-url", "https://llm.example.com/v1?key=marker-of-a-secret"],
+        ["--base-url", "https://llm.example.com/v1?api-version=1&Api%2DKey=marker-of-a-secret"],
+        ["--extra-body", '{"api_key": "marker-of-a-secret"}'],
+        ["--extra-body", '{"headers": [{"Authorization": "marker-of-a-secret"}]}'],
+    ],
+)
+def test_a_key_has_no_place_in_the_manifest(site, words):
+    refused = site.run("provider", "update", "acme", *words)
+
+    assert ("--key-stdin" in refused.stderr, site.places_holding("marker-of-a-secret")) == (
+        True,
+        [],
+    )
+
+
+def test_options_that_only_sound_like_keys_are_taken(site, provider):
+    extra = {"prompt_cache_key": "nightly", "thinking": {"budget_tokens": 9}, "eos_token": "</s>"}
+    site.ok("provider", "update", "acme", "--extra-body", json.dumps(extra))
+
+    site.execute()
+
+    assert extra.items() <= provider.calls[0].body.items()
+
+
+def test_a_key_in_a_hand_written_url_is_masked_and_found_by_the_doctor(site, provider):
+    url = f"{provider.url}?key=marker-of-a-secret"
+    site.edit_manifest(lambda manifest: manifest["providers"][0].update(baseUrl=url))
+
+    assert "marker" not in site.run("provider", "list").stdout
+    assert "hold a key" in site.run("doctor").stdout
+
+
+def test_the_default_follows_its_providers_models(site, provider):
+    site.add_provider(provider.url, name="second")
+    site.ok("provider", "default", "acme", "m2")
+
+    site.ok("provider", "update", "acme", "--model", "m1")
+
+    assert site.execute().json["result"]["model"] == "m1"
+
+
+def test_the_doctor_finds_a_default_that_cannot_run(site):
+    site.edit_manifest(lambda each: each["projects"][0]["policy"].update(defaultModel="gone"))
+
+    assert "default of project default cannot run" in site.run("doctor").stdout
+
+
+def test_a_policys_revision_moves_with_each_change(site):
+    limits = [100, 100, 200]
+
+    shown = [site.ok("provider", "policy", "--max-output-tokens", each) for each in limits]
+
+    assert [policy["revision"] for policy in shown] == ["2", "2", "3"]

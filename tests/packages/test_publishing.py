@@ -111,3 +111,22 @@ def test_prompts_in_the_wrong_folder_do_not_take_the_package_down(site, tmp_path
     assert site.execute().status == 0
 
     assert site.ok("package", "check", write_package(folder, DIGEST))["skipped"] == [place]
+
+
+@pytest.mark.parametrize("place", ["prompts/a.prompty", "prompts/a.prompt.yml", "a.prompty"])
+def test_files_of_another_kind_do_not_take_the_package_down(site, tmp_path, place):
+    folder = write_package(tmp_path / "notes")
+    (folder / place).write_text("Shorten: {{text}}")
+
+    assert "holds files, but no prompt" in site.run("package", "publish", folder).stderr
+    assert site.execute().status == 0
+
+
+@pytest.mark.sqlite
+def test_a_slip_in_package_json_is_to_be_mended_and_an_empty_field_is_absent(site, tmp_path):
+    folder = write_package(tmp_path / "notes", DIGEST | {"description": ""}, description="")
+    assert site.ok("package", "publish", folder)["changed"] is False
+
+    (folder / "package.json").write_text('{"metadata": {"name": "notes",}}')
+    refusal = site.run("package", "check", folder, "--json").json
+    assert ("line 1" in refusal["message"], refusal["hint"].startswith("Mend")) == (True, True)

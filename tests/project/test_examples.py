@@ -15,7 +15,7 @@ import pytest
 import trustme
 
 from tests.support.postgres import free_port
-from tests.support.provider import ANSWER
+from tests.support.provider import ANSWER, Exchange
 from tests.support.server import EXECUTIONS, Server
 from tests.support.site import CHECKOUT, SCRIPTS
 from tests.support.waiting import wait_until
@@ -72,7 +72,24 @@ def test_the_cron_job_is_safe_to_rerun_while_the_log_grows(site, provider):
     assert len(provider.calls) == 1
 
 
-def test_the_qinglong_task_notifies_once(site, provider, monkeypatch):
+def test_the_cron_job_says_how_to_run_again_after_an_unknown_outcome(site, provider):
+    environment = site.environment | {
+        "PATH": f"{SCRIPTS}:{os.environ['PATH']}",
+        "XDG_STATE_HOME": str(site.folder),
+    }
+    provider.script = Exchange.reset
+    script = EXAMPLES / "cron/nightly-summary.sh"
+    failed = site.spawn("app", "app.log", program=[script], env=environment).finish()
+    provider.answers()
+
+    again = site.spawn(failed.stderr.splitlines()[-1], program=["sh", "-c"], env=environment)
+
+    assert (failed.status, again.finish().stdout) == (1, f"{ANSWER}\n")
+
+
+@pytest.fixture
+def sent(site, monkeypatch):
+    """QingLong's surroundings for a task, and the notifications that the task sends."""
     home = site.folder / "data/prompts"
     (home / "venv").mkdir(parents=True)
     (home / "venv/bin").symlink_to(SCRIPTS)
@@ -86,7 +103,22 @@ def test_the_qinglong_task_notifies_once(site, provider, monkeypatch):
     )
     monkeypatch.setenv("QL_DATA_DIR", str(home.parent))
     monkeypatch.setenv("SUMMARY_LOG", str(site.folder / "app.log"))
+    return sent
 
+
+def test_the_qinglong_task_notifies_of_a_failure_and_can_run_again(provider, sent, monkeypatch):
+    provider.script = Exchange.reset
+    with pytest.raises(SystemExit):
+        runpy.run_path(EXAMPLES / "qinglong-task/summarize_log.py")
+    provider.answers()
+    monkeypatch.setenv("SUMMARY_RETRY", "1")
+
+    runpy.run_path(EXAMPLES / "qinglong-task/summarize_log.py")
+
+    assert ("SUMMARY_RETRY" in sent[0][1], sent[1][1]) == (True, ANSWER)
+
+
+def test_the_qinglong_task_notifies_once(provider, sent):
     for _ in range(2):
         runpy.run_path(EXAMPLES / "qinglong-task/summarize_log.py")
 

@@ -27,7 +27,7 @@ REVOCATIONS = {
     "identity_disabled": lambda site, member: site.ok("access", "disable", "member"),
     "pepper_retired": lambda site, member: site.sql("UPDATE access_pepper SET retired = TRUE"),
     "project_archived": lambda site, member: site.ok("access", "archive-project", "default"),
-    "subject_unbound": lambda site, member: site.ok("access", "revoke", "member"),
+    "credential_revoked with its role": lambda site, member: site.ok("access", "revoke", "member"),
     "permission_missing": lambda site, member: site.ok("access", "grant", "member", "viewer"),
     "authorization_fence_conflict": lambda site, member: site.ok(
         "access", "grant", "member", "admin"
@@ -49,7 +49,7 @@ def test_a_revocation_after_planning_stops_the_admission(site, provider, after_p
     assert site.count("prompts_run") == 0
     [(outcome, reasons)] = site.audit("prompt.execute")
     assert outcome != "allowed"
-    assert reasons == cause
+    assert reasons == cause.split()[0]
 
 
 def test_a_publication_after_planning_is_the_one_that_runs(site, provider, after_planning):
@@ -69,7 +69,7 @@ def test_the_loser_of_a_race_replays(site, provider, after_planning):
 def test_a_replay_needs_current_access(site):
     member = site.add_member("member", "operator")
     site.execute(*member.flags)
-    site.ok("access", "revoke", "member")
+    site.ok("access", "grant", "member", "viewer")
 
     assert site.execute(*member.flags).reason == "forbidden"
 

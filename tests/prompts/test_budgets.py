@@ -52,14 +52,11 @@ def test_a_cost_budget_refuses_an_unpriced_model(site, provider):
 def test_the_reservation_follows_the_request_and_real_usage_replaces_it(site):
     budget(site, "--tokens", RESERVED_TOKENS + 15)
 
-    refused = site.execute()
-    assert refused.reason == "budget_exhausted"
-    assert (
-        f"resets at {site.ok('budget', 'show')['budgets'][0]['resetsAt']}"
-        in refused.json["message"]
-    )
+    *answered, refused = [site.execute(*SMALL, request_id=f"req-{n}") for n in range(3)]
 
-    assert [site.execute(*SMALL, request_id=f"req-{n}").status for n in range(3)] == [0, 0, 1]
+    assert ([each.status for each in answered], refused.reason) == ([0, 0], "budget_exhausted")
+    resets_at = site.ok("budget", "show")["budgets"][0]["resetsAt"]
+    assert f"resets at {resets_at}" in refused.json["message"]
     assert site.execute(*SMALL, request_id="req-0").status == 3
 
 
@@ -191,7 +188,10 @@ def test_use_is_the_same_once_old_runs_are_totalled(site, service, window):
     shown = site.ok("budget", "show", "--window", window)
 
     assert site.count("prompts_usetotal")
-    assert [(name, *use.values()) for name, use in shown["byCaller"].items()] == expected
+    assert [
+        (name, use["calls"], use["tokens"], use["costMicros"])
+        for name, use in shown["byCaller"].items()
+    ] == expected
 
 
 def test_a_removed_providers_prices_do_not_pass_to_its_namesake(site, provider):

@@ -205,3 +205,16 @@ def test_nothing_said_is_stored_or_shown(site, provider):
 @pytest.mark.sqlite
 def test_a_pipe_that_decodes_to_a_lone_surrogate_is_refused(site):
     assert site.refused(*EXECUTE, "--encoding", "utf-7", stdin="+2AA-") == "invalid_parameter"
+
+
+@pytest.mark.sqlite
+def test_a_log_cut_inside_a_character_names_the_byte_and_the_way_on(site, provider):
+    words, log = ["prompt", "execute", "notes/digest"], "ok 青龙".encode()[:-1]
+
+    refused = site.run(*words, stdin=log)
+
+    assert ("at byte 6" in refused.stderr, "--errors replace" in refused.stderr) == (True, True)
+    assert site.run(*words, "--errors", "replace", stdin=log).status == 0
+    assert provider.calls[0].text.endswith("ok 青\N{REPLACEMENT CHARACTER}")
+    picture = site.run(*words, stdin=b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR").stderr
+    assert ("at byte 0" in picture, "binary file" in picture) == (True, True)

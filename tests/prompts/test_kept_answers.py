@@ -4,7 +4,9 @@ from contextlib import closing
 import pytest
 
 from tests.support.command_files import run_command, write_command
+from tests.support.provider import ANSWER
 from tests.support.server import EXECUTIONS, PROJECT
+from tests.support.waiting import wait_until
 
 KEEP = ["--keep", "7d"]
 OUTPUT = ["prompt", "output", "notes/digest"]
@@ -140,3 +142,34 @@ def test_over_http(site, server, api):
     assert api.get(artifact).status_code == 400
     with server.client(site.add_member("other", "operator").token) as other:
         assert [other.get(path).json()["code"] for path in paths] == ["artifact_not_found"] * 2
+
+
+def test_an_answer_that_could_not_be_kept_comes_with_word_of_that(site, api, provider):
+    def answer_once_counted_as_lost(exchange):
+        site.pass_deadlines()
+        site.spawn("doctor", "--record-lost").finish()
+        exchange.answer()
+
+    provider.script = answer_once_counted_as_lost
+
+    finished = site.run(*site.execute_words(), "--keep", "7d")
+    response = api.execute("req-2", keep="7d")
+
+    assert (finished.stdout, "could not be kept" in finished.stderr) == (f"{ANSWER}\n", True)
+    assert response.json()["result"]["text"] == ANSWER
+    assert response.json()["warning"] == response.headers["ql3-warning"]
+
+
+@pytest.mark.sqlite
+def test_a_purge_that_waits_for_a_reader_holds_up_no_execution(site):
+    site.execute("--keep", "1h")
+    site.sql("UPDATE prompts_keptanswer SET expires_at_ms = 1")
+    with closing(sqlite3.connect(site.root / "qinglong.sqlite3", isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM prompts_run").fetchall()
+        purge = site.spawn("prompt", "purge")
+        wait_until(lambda: site.count("prompts_keptanswer") == 0)
+
+        assert [site.execute(request_id=f"beside-{n}").status for n in range(5)] == [0] * 5
+        assert purge.poll() is None
+    assert purge.finish().status == 0

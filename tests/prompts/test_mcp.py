@@ -4,7 +4,7 @@ import anyio
 import pytest
 from mcp import Client, MCPError, StdioServerParameters, stdio_client
 
-from tests.support.site import KEY, SCRIPTS, TEMPLATE_MARKER
+from tests.support.site import KEY, SCRIPTS, TEMPLATE_MARKER, json_prompt
 
 
 @pytest.fixture
@@ -33,7 +33,7 @@ def test_each_active_prompt_is_a_tool_that_runs_through_the_guard(site, host, pr
             answered = await client.call_tool("notes__digest", value)
             provider.sends({"error": {"message": f"{KEY} {value}"}}, 401)
             failures = [await client.call_tool("notes__digest", each) for each in (value, {})]
-            assert site.spawn("access", "revoke", "assistant").finish().status == 0
+            assert site.spawn("access", "grant", "assistant", "viewer").finish().status == 0
             failures.append(await client.call_tool("notes__digest", value))
             with pytest.raises(MCPError, match="forbidden"):
                 await client.list_tools()
@@ -74,3 +74,20 @@ def test_typed_values_and_a_request_id(site, host, provider):
 
     assert [call.text for call in provider.calls] == ["<a><b>"]
     assert "already succeeded" in replay.content[0].text
+
+
+@pytest.mark.sqlite
+def test_a_long_name_is_shortened_to_what_models_take(site, host):
+    ids = ["a" * 40 + ending for ending in ("-one", "-two")]
+    site.publish(*(json_prompt(each[-3:], id=each) for each in ids), name="p" * 20)
+
+    async def session():
+        async with connected(site, host) as client:
+            names = [tool.name for tool in (await client.list_tools()).tools]
+            return names, [await client.call_tool(name, {}) for name in names[1:]]
+
+    names, results = anyio.run(session)
+
+    assert ([len(name) for name in names], len(set(names))) == ([13, 64, 64], 3)
+    assert [result.is_error for result in results] == [False, False]
+    assert site.sql("SELECT prompt_id FROM prompts_run ORDER BY id") == [(each,) for each in ids]

@@ -1,4 +1,7 @@
+from concurrent.futures import ThreadPoolExecutor
+
 import openai
+import psutil
 import pytest
 from openai.types.responses import Response
 
@@ -103,3 +106,28 @@ def test_whatever_would_bypass_the_prompt_is_refused_by_name(sdk, provider):
     with pytest.raises(openai.AuthenticationError):
         sdk.with_options(api_key="wrong").responses.create(prompt=PROMPT)
     assert provider.calls == []
+
+
+def test_its_own_retry_after_a_killed_worker_makes_no_second_call(server, sdk, provider):
+    provider.holds()
+    with ThreadPoolExecutor() as callers:
+        call = callers.submit(sdk.responses.create, prompt=PROMPT)
+        provider.wait_for_calls(1)
+        [worker] = psutil.Process(server.process.pid).children()
+        worker.kill()
+
+        with pytest.raises(openai.ConflictError, match="still running"):
+            call.result()
+    assert len(provider.calls) == 1
+
+
+def test_its_own_retry_of_a_call_that_spent_nothing_runs(sdk, provider):
+    def overloaded_the_second_time(exchange):
+        if len(provider.calls) == 2:
+            return exchange.send({"error": {"type": "overloaded_error"}}, 503)
+        return exchange.answer()
+
+    provider.script = overloaded_the_second_time
+
+    assert [sdk.responses.create(prompt=PROMPT).output_text for _ in range(2)] == [ANSWER] * 2
+    assert len(provider.calls) == 3

@@ -66,7 +66,7 @@ def test_under_load_a_revocation_gets_through_and_nothing_is_admitted_after_it(
             for _ in range(4):
                 calls = len(provider.calls)
                 provider.wait_for_calls(calls + 20)
-                site.ok("access", "revoke", "service")
+                site.ok("access", "grant", "service", "viewer")
                 runs, rows = site.count("prompts_run"), seen()
                 wait_until(lambda rows=rows: seen() > rows + 64)
                 assert site.count("prompts_run") == runs

@@ -255,7 +255,8 @@ def test_a_stranger_cannot_add_a_line_to_the_audit_list(site, server):
     with server.client() as stranger:
         stranger.get(f"{PROJECT}/packages/x%0A99%09forged/prompts")
 
-    assert r"x\n99\tforged" in site.run("audit", "list").stdout
+    assert "forged" not in site.run("audit", "list").stdout
+    assert site.audit("prompt.read") == [("authentication_rejected", "credential_unknown")]
 
 
 @pytest.mark.sqlite

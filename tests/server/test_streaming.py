@@ -103,3 +103,31 @@ def test_a_refusal_before_the_call_is_an_ordinary_error_and_a_replay_a_short_str
     with api.streaming(keep="1h") as response:
         (_, piece), (_, done) = events(response)
     assert (piece["text"], done["replayed"]) == ("Kept.", True)
+
+
+@pytest.mark.slow
+def test_headers_come_at_once_and_comments_through_a_silence(api, provider):
+    provider.holds()
+
+    with api.streaming() as response:
+        lines = filter(None, response.iter_lines())
+        assert [next(lines)[0], next(lines)[0]] == [":", ":"]
+        provider.release()
+        assert "event: done" in lines
+
+
+def test_a_stream_that_is_to_be_kept_runs_on_when_its_caller_leaves(site, api, provider):
+    def script(exchange):
+        exchange.begin()
+        for _ in range(200):
+            exchange.event(delta("x"))
+            exchange.released_within(0.005)
+        exchange.end_stream()
+
+    provider.script = script
+    with api.streaming(keep="1h") as response:
+        next(events(response))
+    wait_until(lambda: site.status()["runStatus"] != "running")
+
+    assert api.execute(keep="1h").json()["result"]["text"] == "x" * 200
+    assert len(provider.calls) == 1

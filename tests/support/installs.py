@@ -28,7 +28,9 @@ def install_commit(folder, commit):
     """Install a commit of this repository, with the server and the versions that it locked."""
     source, python = folder / "source", folder / "venv/bin/python"
     source.mkdir()
-    archive = subprocess.run(["git", "archive", commit], cwd=CHECKOUT, check=True, stdout=subprocess.PIPE)
+    archive = subprocess.run(
+        ["git", "archive", commit], cwd=CHECKOUT, check=True, stdout=subprocess.PIPE
+    )
     subprocess.run(["tar", "-x", "-C", source], input=archive.stdout, check=True)
     subprocess.run([*UV, "venv", "--python", sys.executable, folder / "venv"], check=True)
     locked = ["--constraint", source / "requirements/server.txt", "--compile-bytecode"]

@@ -54,6 +54,10 @@ class Exchange(BaseHTTPRequestHandler):
             self.close_connection = True
             self.server.hung_up.set()
 
+    def do_GET(self):
+        page = self.server.pages.get(self.path)
+        self.send(page or {}, 200 if page else 404)
+
     def log_message(self, *arguments):
         pass
 
@@ -125,6 +129,7 @@ class FakeProvider(ThreadingHTTPServer):
             self.socket = tls.wrap_socket(self.socket, server_side=True)
         self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}/v1"
         self.calls = []
+        self.pages = {}
         self.script = Exchange.answer
         self.released = threading.Event()
         self.hung_up = threading.Event()

@@ -2,6 +2,7 @@
 
 import json
 import os
+import shlex
 import sqlite3
 import subprocess
 import sys
@@ -136,6 +137,10 @@ class Site:
     def execute(self, *flags, request_id="req-1", text="Hi"):
         """Execute notes/digest, with --json."""
         return self.run(*self.execute_words(request_id, text), "--json", *flags)
+
+    def follow(self, hint):
+        """Run the command that ends a hint, as written."""
+        return self.run(*shlex.split(hint[hint.rindex("ql3 ") :])[1:])
 
     def status(self, request_id="req-1"):
         return self.ok("prompt", "status", "notes/digest", request_id)["execution"]

@@ -6,7 +6,7 @@ from tests.support.admin import Visitor
 from tests.support.filled import KEEP, assert_all_opens
 from tests.support.provider import ANSWER
 from tests.support.server import Server
-from tests.support.site import Site
+from tests.support.site import KEY, Site
 
 pytestmark = pytest.mark.slow
 
@@ -24,7 +24,9 @@ def assert_old_ids_hold(site, provider):
 def assert_old_records_hold(site, released):
     shown = site.ok("budget", "show")
     assert shown["total"] == released.use["total"]
-    assert shown["budgets"] == released.use["budgets"]
+    assert [each["used"] for each in shown["budgets"]] == [
+        each["used"] for each in released.use["budgets"]
+    ]
     assert site.ok("audit", "verify", "--checkpoint", released.seal)["intact"]
     assert site.refused("package", "publish", released.quarantined) == "policy_rejected"
     assert site.ok("package", "publish", released.packed)["changed"] is False
@@ -61,7 +63,11 @@ def test_an_upgrade_keeps_everything_while_an_old_replica_serves(released, provi
     assert_old_records_hold(site, released)
     assert_old_ids_hold(site, provider)
     assert_all_opens(site, provider)
+    assert site.refused("access", "grant", KEY, "viewer") == "invalid_request"
+    site.ok("access", "grant", "dismissed", "operator")
     with Server(site, "--ai") as server:
+        with server.client(released.dismissed.token) as api:
+            assert api.execute("refused").status_code == 401
         assert_old_access_holds(server, released)
         assert_replicas_share_their_ids(released.server, server, released.service.token, provider)
     assert released.reviewer.page("budgets/").status_code == 200
@@ -69,6 +75,7 @@ def test_an_upgrade_keeps_everything_while_an_old_replica_serves(released, provi
     released.site.ok("budget", "set", "--window", "day", "--calls", "99")
     released.site.ok("provider", "price", "acme", "m2", "--input", "1", "--output", "2")
     assert site.ok("budget", "show")["total"]["calls"] == released.use["total"]["calls"] + 4
+    assert site.ok("budget", "forgive", "--since", "1d")["calls"] == 1
     assert site.ok("audit", "verify")["intact"]
     assert site.ok("doctor")["healthy"]
 

@@ -1,5 +1,6 @@
 """Reading a request's body: bounded in size and in time, and holding no database connection."""
 
+import json
 from typing import TypeVar
 
 import gevent
@@ -8,7 +9,13 @@ from gunicorn.http.errors import ParseException
 
 from apps.access.http.responses import HttpRefusal
 from qinglong.core.database import release_connection
-from qinglong.core.documents import MAX_BODY_BYTES, convert, read_json
+from qinglong.core.documents import (
+    MAX_BODY_BYTES,
+    MAX_VALUES,
+    convert,
+    has_too_many_values,
+    read_json,
+)
 from qinglong.core.refusals import Reason, Refusal
 
 BODY_TIMEOUT_SECONDS = 10
@@ -37,7 +44,7 @@ def read_bytes(request: HttpRequest) -> bytes:
         hint = "Send the header Content-Type: application/json"
         raise HttpRefusal(415, "unsupported_content_type", "The body must be JSON.", hint=hint)
     if _declared_bytes(request) > MAX_BODY_BYTES:
-        raise _too_large()
+        raise _too_large(f"is larger than {MAX_BODY_BYTES} bytes")
     release_connection()
     late = HttpRefusal(
         408, "request_timeout", f"The body took over {BODY_TIMEOUT_SECONDS} seconds."
@@ -49,7 +56,9 @@ def read_bytes(request: HttpRequest) -> bytes:
     except (OSError, ParseException):
         raise HttpRefusal(400, "invalid_content_length", "The body was cut short.") from None
     if len(content) > MAX_BODY_BYTES:
-        raise _too_large()
+        raise _too_large(f"is larger than {MAX_BODY_BYTES} bytes")
+    if has_too_many_values(content.decode(json.detect_encoding(content), "replace")):
+        raise _too_large(f"holds more than {MAX_VALUES} JSON values")
     return content
 
 
@@ -57,6 +66,6 @@ def _declared_bytes(request: HttpRequest) -> int:
     return int(request.META.get("CONTENT_LENGTH") or 0)
 
 
-def _too_large() -> Refusal:
-    message = f"The body is larger than {MAX_BODY_BYTES} bytes."
+def _too_large(problem: str) -> Refusal:
+    message = f"The body {problem}."
     return HttpRefusal(413, "request_too_large", message, reason=Reason.INPUT_TOO_LARGE)

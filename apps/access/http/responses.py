@@ -4,6 +4,7 @@ import msgspec
 from django.http import HttpRequest, HttpResponse
 from msgspec import UNSET, UnsetType
 
+from qinglong.core.hints import Hint
 from qinglong.core.refusals import TEMPORARY_REASONS, Reason, Refusal, Spent
 
 
@@ -17,7 +18,7 @@ class HttpRefusal(Refusal):
         message: str,
         *,
         reason: Reason = Reason.INVALID_REQUEST,
-        hint: str | None = None,
+        hint: Hint | None = None,
     ) -> None:
         super().__init__(reason, message, hint=hint, code=code)
         self.status = status

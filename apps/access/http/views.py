@@ -12,7 +12,8 @@ from apps.access.http.bodies import has_body
 from apps.access.http.responses import HttpRefusal, refusal_response, status_of
 from apps.access.throttle import is_flooding
 from apps.access.tokens import Token
-from qinglong.core.hints import aim_hint
+from qinglong.core.hints import project_to_name
+from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 # Keys that the server's middleware and the views share in `request.META`.
@@ -58,12 +59,16 @@ class GuardedView(APIView):
 
     def describe(self, refusal: Refusal) -> object:
         self.acknowledge(refusal)
-        return refusal.document(refusal.code or self.codes.get(status_of(refusal), refusal.reason))
+        code = refusal.code or self.codes.get(status_of(refusal), refusal.reason)
+        return refusal.document(code, self.project_for_hints)
+
+    @property
+    def project_for_hints(self) -> str | None:
+        return project_to_name(ID.or_none(self.kwargs.get("project_id", "")))
 
     def acknowledge(self, refusal: Refusal) -> None:
         """Before a refusal is described, in whatever form."""
         self.note(reason=refusal.reason)
-        aim_hint(refusal, self.kwargs.get("project_id", ""))
 
     def note(self, **fields: object) -> None:
         """Add to this request's log line. Never anything that was said."""

@@ -11,6 +11,8 @@ from django.views.decorators.http import require_http_methods
 from apps.console.admin.views import access, actions, audit, entrance, overview, packages, usage
 from apps.console.admin.visits import View, Visit, note_refusal, notice
 from qinglong.core.database import storage_errors
+from qinglong.core.hints import project_to_name
+from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Refusal
 
 _TITLES = {403: "No access", 404: "Not found", 409: "It has changed", 503: "Unavailable"}
@@ -58,7 +60,8 @@ class ReviewSite(AdminSite):
             except Refusal as refusal:
                 status = note_refusal(request, refusal)
                 title = _TITLES.get(status, "That cannot be done")
-                return visit.show("refusal", title, status=status, refusal=refusal)
+                hint = refusal.hint_text(project_to_name(ID.or_none(visit.project_id or "")))
+                return visit.show("refusal", title, status=status, refusal=refusal, hint=hint)
 
         return _entrance(self.admin_view(visited), methods)
 

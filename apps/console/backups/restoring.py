@@ -1,6 +1,5 @@
 """Making a root from a backup. Holding the archive is the authority: it has every key."""
 
-import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -34,17 +33,15 @@ from apps.prompts.models import Run, RunStatus
 from apps.prompts.settlement import settle_failure
 from qinglong.core.clock import format_time
 from qinglong.core.database import durable_transaction
-from qinglong.core.files import file_errors, locked_folder, sync_folder, write_private_file
+from qinglong.core.env_file import comment_out_settings
+from qinglong.core.files import file_errors, locked_folder, sync_folder
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, Spent, invalid
 from qinglong.core.root import Paths, paths
 from qinglong.settings.base import sqlite_database
 
 # These would lead the restored root back to the old database or manifest.
-_POINTS_ELSEWHERE = re.compile(
-    rb"^[ \t]*(?:export[ \t]+)?(QL3_DATABASE_URL|QL3_CLUSTER_AI_PROVIDER_AUTHORITY_FILE)[ \t]*=",
-    re.MULTILINE,
-)
+_POINTS_ELSEWHERE = {"QL3_DATABASE_URL", "QL3_CLUSTER_AI_PROVIDER_AUTHORITY_FILE"}
 
 
 class Restored(msgspec.Struct, frozen=True):
@@ -63,7 +60,7 @@ def restore_backup(path: Path) -> Restored:
         _check_archive(archive, root)
         with _staging_in(root) as staging:
             archive.extract(staging)
-            disabled = _disable_settings(staging / ENV_FILE)
+            disabled = comment_out_settings(staging / ENV_FILE, _POINTS_ELSEWHERE)
             with _working_in(staging):
                 _check_installation()
                 apply_migrations()
@@ -136,13 +133,6 @@ def _working_in(staging: Path) -> Iterator[None]:
         settings.QL3_PATHS, connection.settings_dict["NAME"] = usual_paths, usual_name
 
 
-def _disable_settings(env_file: Path) -> list[str]:
-    content = env_file.read_bytes().removeprefix(b"\xef\xbb\xbf") if env_file.is_file() else b""
-    if names := _POINTS_ELSEWHERE.findall(content):
-        write_private_file(env_file, _POINTS_ELSEWHERE.sub(rb"# \g<0>", content))
-    return sorted({name.decode() for name in names})
-
-
 def _check_installation() -> None:
     connection.ensure_connection()
     with connection.wrap_database_errors:
@@ -162,7 +152,9 @@ def _check_installation() -> None:
 def _switch_off(taken_at_ms: int) -> None:
     # Not through the guard: a backup whose credential.json is lost must still be restorable.
     with durable_transaction():
-        Installation.objects.update(ai_active=False, ai_version=F("ai_version") + 1)
+        Installation.objects.update(
+            ai_active=False, ai_version=F("ai_version") + 1, tokens_suspended=True
+        )
         record(
             SecurityAudit(
                 request_id=str(uuid.uuid4()),

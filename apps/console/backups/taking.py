@@ -17,12 +17,14 @@ from apps.access.roles import Permission
 from apps.console.backups.archive import Index, is_plain_name, write_archive
 from apps.console.backups.layout import DATABASE, MANIFEST, is_transient, require_sqlite
 from apps.console.schema import is_sound
+from apps.prompts.keeping import erase_all_expired
+from apps.prompts.models import KeptAnswer
 from qinglong.core.clock import now_ms
-from qinglong.core.database import StorageFault
 from qinglong.core.files import file_errors, locked_folder, sync_folder
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import invalid
 from qinglong.core.root import paths
+from qinglong.core.storage_faults import StorageFault
 
 
 class Backup(msgspec.Struct, frozen=True):
@@ -37,6 +39,7 @@ def take_backup(*, caller: Caller, path: Path) -> Backup:
         _check_destination(path)
         for file in KeyringFile:
             file.read()  # Without one of them, the archive could not be restored.
+    erase_all_expired(KeptAnswer.objects.all())
     # Beside the archive: /tmp may be a router's memory, and a rename must stay on one disk.
     with (
         file_errors(path, what="The backup", verb="written"),

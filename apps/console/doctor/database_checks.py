@@ -2,7 +2,7 @@
 
 from django.db import Error, connection
 
-from apps.console.doctor.findings import Finding, Findings
+from apps.console.doctor.findings import Finding, Findings, from_refusal
 from apps.console.schema import (
     is_sound,
     pending_migrations,
@@ -11,26 +11,10 @@ from apps.console.schema import (
 )
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.root import paths
+from qinglong.core.storage_faults import describe_fault
 from qinglong.core.triggers import missing_triggers
 
 _DAMAGED = Finding("The database file is damaged.", "Move the root aside, then: ql3 restore FILE")
-
-# Words in libpq's error. Its text is never shown: from a mistyped URL it can quote the password.
-_CONNECTION_FAULTS = {
-    "password": Finding(
-        "PostgreSQL refused the user or the password.", "Correct them in QL3_DATABASE_URL."
-    ),
-    "pg_hba.conf": Finding(
-        "PostgreSQL does not let this host in.", "Allow it in the server's pg_hba.conf."
-    ),
-    "does not exist": Finding(
-        "PostgreSQL has no such database or role.", "Correct their names in QL3_DATABASE_URL."
-    ),
-    "read-only": Finding(
-        "PostgreSQL is read-only, as a standby is.",
-        "Point QL3_DATABASE_URL at the primary, or promote the synchronous standby.",
-    ),
-}
 
 
 def check_database() -> Findings:
@@ -48,7 +32,10 @@ def check_database() -> Findings:
                 yield _DAMAGED
                 return
     except Error as error:
-        yield _sqlite_fault(error) if connection.vendor == "sqlite" else _postgresql_fault(error)
+        if connection.vendor == "sqlite" and error.__cause__:
+            yield _sqlite_fault(error)
+        else:
+            yield from_refusal(describe_fault(error), fix="Check QL3_DATABASE_URL.")
         return
     # The pepper file says whose root this is. If it is missing, that is the fault to report.
     if KeyringFile.PEPPERS.path.exists():
@@ -107,12 +94,3 @@ def _sqlite_fault(error: Error) -> Finding:
         return _DAMAGED
     fix = f"Check that you own {paths().database} and its folder, and that the disk has room."
     return Finding(f"The database cannot be opened: {code}.", fix)
-
-
-def _postgresql_fault(error: Error) -> Finding:
-    unreachable = Finding(
-        "PostgreSQL cannot be reached.",
-        "Start it, or correct the host, port and TLS settings in QL3_DATABASE_URL.",
-    )
-    known = (finding for words, finding in _CONNECTION_FAULTS.items() if words in str(error))
-    return next(known, unreachable)

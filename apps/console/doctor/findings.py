@@ -20,7 +20,7 @@ Findings = Iterator[Finding]
 
 def from_refusal(refusal: Refusal, *, fix: str) -> Finding:
     """The refusal's own hint is the better fix, unless it only sends the reader here."""
-    hint = refusal.hint
+    hint = refusal.hint_text()
     return Finding(refusal.message, hint if hint and "ql3 doctor" not in hint else fix)
 
 

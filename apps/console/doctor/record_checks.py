@@ -1,5 +1,6 @@
 """Checks of bindings, tokens, runs and seals. They are for an installation owner."""
 
+import msgspec
 from django.db.models import Exists, OuterRef
 
 from apps.access.bindings import latest_bindings
@@ -8,11 +9,14 @@ from apps.access.models import Installation, Project
 from apps.audit.models import SecurityAudit
 from apps.audit.sealing import last_seal
 from apps.console.doctor.findings import Finding, Findings, command
-from apps.gateway.manifest import Provider, read_manifest
+from apps.gateway.manifest import Manifest, Provider, read_manifest
+from apps.gateway.misplaced_keys import holds_misplaced_key
+from apps.gateway.routing import choose
 from apps.prompts.models import Run
 from apps.prompts.status import lost_runs
 from apps.secrets.models import ProviderBinding
 from qinglong.core.clock import DAY_MS, format_time, now_ms
+from qinglong.core.refusals import Refusal
 
 TOKEN_NOTICE_DAYS = 14
 STALE_SEAL_DAYS = 7
@@ -28,10 +32,20 @@ def check_bindings() -> Findings:
             message = f"The manifest has a policy for project {project_id}, which does not exist."
             yield Finding(message, command("ql3", "access", "add-project", project_id))
         elif not archived[project_id]:
+            yield from _check_default(manifest, project_id)
             for provider in manifest.providers:
                 if provider.name in entry.policy.allowed_providers:
                     binding = bindings.get((project_id, provider.name))
                     yield from _check_binding(project_id, provider, binding)
+    for provider in manifest.providers:
+        if holds_misplaced_key(
+            [provider.base_url, msgspec.to_builtins(list(provider.model_options.values()))]
+        ):
+            yield Finding(
+                f"The URL or options of provider {provider.name} hold a key, unencrypted.",
+                f"Replace that key, and take it out: ql3 provider update {provider.name} "
+                "--base-url URL --extra-body '{}'",
+            )
     for (project_id, name), binding in bindings.items():
         if not binding.revoked and manifest.provider(name) is None:
             revoking = command("ql3", "provider", "revoke", name, "--project", project_id)
@@ -82,6 +96,16 @@ def check_seal() -> Findings:
 def check_feature() -> Findings:
     if not Installation.objects.get().ai_active:
         yield Finding("The AI feature is off.", "ql3 feature activate", is_note=True)
+
+
+def _check_default(manifest: Manifest, project_id: str) -> Findings:
+    policy = manifest.policy(project_id)
+    try:
+        if policy and policy.allowed_providers:
+            choose(manifest, policy)
+    except Refusal as refusal:
+        fix = command("ql3", "provider", "default", "NAME", "MODEL", "--project", project_id)
+        yield Finding(f"The default of project {project_id} cannot run. {refusal.message}", fix)
 
 
 def _check_binding(

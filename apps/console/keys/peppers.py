@@ -6,6 +6,7 @@ from apps.access.guard import Action
 from apps.access.models import Credential, Pepper
 from apps.access.roles import Permission
 from qinglong.core.files import locked_folder
+from qinglong.core.hints import suggest
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 from qinglong.core.root import paths
@@ -16,7 +17,7 @@ class TokensWouldEnd(Refusal):
         super().__init__(
             Reason.INVALID_REQUEST,
             f"Nothing was changed: retiring pepper {number} would end these tokens.",
-            hint=f"Issue new ones, then: ql3 keys retire-pepper {number} --yes",
+            hint=suggest("keys retire-pepper", number, "--yes", lead="Issue new ones, then:"),
         )
         self.credentials = credentials
 
@@ -43,9 +44,9 @@ def retire_pepper(*, caller: Caller, number: int, confirmed: bool) -> list[Crede
 
 def _check_retirable(number: int, peppers: Keyring) -> None:
     if number > peppers.newest or not Pepper.objects.filter(number=number).exists():
-        raise invalid(f"There is no pepper {number}.", hint="ql3 keys list")
+        raise invalid(f"There is no pepper {number}.", hint=suggest("keys list"))
     if number >= peppers.active:
-        hint = "ql3 keys activate pepper" if peppers.staged else "ql3 keys rotate pepper"
+        hint = suggest("keys activate pepper") if peppers.staged else suggest("keys rotate pepper")
         raise invalid(f"Pepper {number} can be retired only once a newer one is active.", hint=hint)
     require_unretired(peppers, "The active pepper of this copy of the root has been retired.")
 

@@ -5,7 +5,7 @@ from typing import Any
 import msgspec
 
 from apps.console.keys.columns import Column, columns_under, in_batches, plaintext_of
-from apps.prompts.keeping import erase_expired
+from apps.prompts.keeping import erase_all_expired
 from apps.prompts.models import KeptAnswer
 from apps.secrets.encryption import encrypt
 from qinglong.core.database import Lock, durable_transaction, lock_authority
@@ -23,8 +23,7 @@ def reencrypt(file: KeyringFile) -> Moved:
         # Waits out a change of a provider's key that read the keyring before it was replaced.
         lock_authority(None, Lock.EXCLUSIVE)
     if file is KeyringFile.OUTPUTS:
-        while erase_expired(KeptAnswer.objects.all(), limit=200):
-            pass
+        erase_all_expired(KeptAnswer.objects.all())
     moved, keyring = Moved(), file.read()
     for column in columns_under(file):
         for batch in in_batches(column.rows().filter(key_id__lt=keyring.active)):

@@ -12,6 +12,7 @@ from apps.console.keys.usage import Kind, numbers_in_use
 from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.database import truncate_write_ahead_log
 from qinglong.core.files import locked_folder
+from qinglong.core.hints import suggest
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
@@ -74,7 +75,9 @@ def _draft(file: KeyringFile, *, add: bool, activate: bool) -> Keyring:
         raise Refusal(
             Reason.UNAVAILABLE,
             f"{file.value} is out of date: the database already uses key {needed}.",
-            hint="Bring this copy of the root up to date. If the key is lost: ql3 doctor",
+            hint=suggest(
+                "doctor", lead="Bring this copy of the root up to date. If the key is lost:"
+            ),
         )
     encrypts = activate and bool(columns_under(file))
     if encrypts and keyring.old_keys_used_at_ms + OLD_KEY_GRACE_MS <= now_ms():
@@ -93,6 +96,6 @@ def _finish(kind: Kind, file: KeyringFile) -> Moved:
         raise Refusal(
             Reason.UNAVAILABLE,
             "The new key is in use, but a long reader keeps the old ciphertext in SQLite's log.",
-            hint=f"ql3 keys activate {kind}",
+            hint=suggest("keys activate", kind),
         )
     return moved

@@ -5,54 +5,73 @@ from typing import Any
 
 import msgspec
 
-from apps.gateway.calls import Call, Finish, Reply, TokenCount, Usage, bad_reply, known_usage
-from apps.gateway.errors import ProviderError, cut_short, error_inside_reply
+from apps.gateway.calls import (
+    Call,
+    Reply,
+    TokenCount,
+    Usage,
+    bad_reply,
+    error_inside_reply,
+    known_usage,
+    with_user_message,
+)
+from apps.gateway.finishes import finish_named
 from apps.gateway.manifest import Provider
 from apps.gateway.protocols import structured
+from apps.gateway.vendors import structured_mode, token_limit_field, vendor_of
 
-PATH = "/chat/completions"
 
-_FINISHES: dict[str, Finish] = {
-    "stop": "stop",
-    "length": "length",
-    "content_filter": "content_filter",
-    "tool_calls": "tool_call",
-    "function_call": "tool_call",
-}
-_HOSTS_WITHOUT_SCHEMAS = ("api.deepseek.com", ".aliyuncs.com")
-_VALIDATION_LABELS = {
-    "invalid_request_error",
-    "exceed_context_size_error",  # llama.cpp
-    "badrequesterror",  # vLLM
-    "invalid_argument",  # Gemini
-    "arrearage",  # DashScope
-}
+class _Part(msgspec.Struct):
+    type: str = ""
+    text: str | None = None
 
 
 class _Text(msgspec.Struct):
-    content: str | None = None
+    # Mistral's reasoning models send a list of parts.
+    content: str | list[_Part] | None = None
     refusal: str | None = None
+    reasoning: Any = None
+    reasoning_content: Any = None
 
 
 class _Choice(msgspec.Struct):
     message: _Text | None = None
     delta: _Text | None = None
     finish_reason: str | None = None
+    error: Any = None
 
 
-class _Usage(msgspec.Struct):
-    prompt_tokens: TokenCount
-    completion_tokens: TokenCount
-    total_tokens: TokenCount | None = None
+class _Groq(msgspec.Struct):
+    usage: Any = None
+    error: Any = None
 
 
 class _Completion(msgspec.Struct):
     """A whole reply, or one chunk of a stream."""
 
     model: Any = None
+    system_fingerprint: Any = None
     choices: list[_Choice] | None = None
     usage: Any = None
     error: Any = None
+    x_groq: _Groq | None = None
+
+
+class _InputDetails(msgspec.Struct):
+    cached_tokens: TokenCount | None = None
+
+
+class _Usage(msgspec.Struct):
+    prompt_tokens: TokenCount
+    completion_tokens: TokenCount
+    total_tokens: TokenCount | None = None
+    prompt_tokens_details: _InputDetails | None = None
+    prompt_cache_hit_tokens: TokenCount | None = None  # DeepSeek
+    cached_tokens: TokenCount | None = None  # Together
+
+
+def url(provider: Provider) -> str:
+    return provider.url("/chat/completions")
 
 
 def headers(provider: Provider, key: str | None) -> dict[str, str]:
@@ -60,66 +79,61 @@ def headers(provider: Provider, key: str | None) -> dict[str, str]:
 
 
 def body(call: Call) -> dict[str, Any]:
-    options = call.provider.options_for(call.model)
+    options, vendor = call.options, vendor_of(call.provider)
     fields = {
         **options.extra_body,
         "model": call.model,
         "messages": call.messages,
-        options.token_limit_field or _token_limit_field(call.provider): call.max_output_tokens,
+        token_limit_field(call): call.max_output_tokens,
         "stream": call.stream,
     }
     if call.output_schema is not None:
         fields |= _asking_for_json(call, call.output_schema)
-    if call.temperature is not None:
+    if vendor.needs_user_message:
+        fields["messages"] = with_user_message(fields["messages"])
+    if call.temperature is not None and options.temperature:
         fields["temperature"] = call.temperature
-    if call.stream and options.stream_usage:
+    asks_for_usage = options.stream_usage
+    if call.stream and (vendor.takes_stream_options if asks_for_usage is None else asks_for_usage):
         fields["stream_options"] = {"include_usage": True}
     return fields
 
 
-def read_whole(body: bytes, reply: Reply) -> Iterator[str]:
+def read_whole(body: str, reply: Reply) -> str:
     choice = _read(body, reply)
-    if choice is None or choice.message is None:
+    if choice is None or (choice.message is None and reply.finish in (None, "stop")):
         raise bad_reply("holds no answer")
-    if choice.message.refusal:
-        reply.finish = "content_filter"
-    yield choice.message.content or ""
+    return _text_of(choice.message)
 
 
 def read_stream(events: Iterable[str], reply: Reply) -> Iterator[str]:
     for event in events:
         if event.strip() == "[DONE]":
-            if reply.finish is None:
-                break
+            reply.finish = reply.finish or "stop"
             return
-        choice = _read(event, reply)
-        if choice and choice.delta:
-            if choice.delta.refusal:
-                reply.finish = "content_filter"
-            yield choice.delta.content or ""
-    raise cut_short()
+        if choice := _read(event, reply):
+            yield _text_of(choice.delta)
 
 
-def is_validation(error: ProviderError) -> bool:
-    return bool(error.labels & _VALIDATION_LABELS) and not error.is_filter
-
-
-def _is_openais_own(provider: Provider) -> bool:
-    return provider.api == "azure" or provider.host.endswith("api.openai.com")
-
-
-def _token_limit_field(provider: Provider) -> str:
-    # OpenAI's reasoning models refuse max_tokens; other servers may know nothing else.
-    return "max_completion_tokens" if _is_openais_own(provider) else "max_tokens"
+def read_usage(reported: object) -> Usage | None:
+    """An answer is not thrown away over its usage: what makes no sense is unknown."""
+    try:
+        usage = msgspec.convert(reported, _Usage)
+    except msgspec.ValidationError:
+        return None
+    # What a total holds beyond the two counts was generated, and billed, as reasoning.
+    output_tokens = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
+    details = usage.prompt_tokens_details or _InputDetails()
+    cached_tokens = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens
+    return known_usage(usage.prompt_tokens, output_tokens, cached_tokens or 0)
 
 
 def _asking_for_json(call: Call, schema: dict[str, Any]) -> dict[str, Any]:
-    provider, is_object = call.provider, schema.get("type") == "object"
-    usual = "json" if provider.host.endswith(_HOSTS_WITHOUT_SCHEMAS) else "schema"
-    mode = provider.options_for(call.model).structured_output or usual
-    # OpenAI takes only an object at the top.
-    if mode == "schema" and schema and (is_object or not _is_openais_own(provider)):
-        strict = structured.is_plain(schema) and structured.requires_every_property(schema)
+    mode, is_object = structured_mode(call), schema.get("type") == "object"
+    is_taken = is_object or not vendor_of(call.provider).takes_only_object_schemas
+    if mode == "schema" and schema and is_taken:
+        schema = structured.with_typed_enums(schema)
+        strict = structured.is_plain(schema) and not structured.count_optional(schema)
         named = {"name": "answer", "schema": schema, "strict": strict}
         return {"response_format": {"type": "json_schema", "json_schema": named}}
     fields: dict[str, Any] = {"messages": structured.with_schema_in_words(call)}
@@ -128,27 +142,28 @@ def _asking_for_json(call: Call, schema: dict[str, Any]) -> dict[str, Any]:
     return fields
 
 
-def _read(source: bytes | str, reply: Reply) -> _Choice | None:
+def _read(source: str, reply: Reply) -> _Choice | None:
     completion = msgspec.json.decode(source, type=_Completion)
-    if completion.error:
-        raise error_inside_reply()
+    groq = completion.x_groq or _Groq()
+    choice = completion.choices[0] if completion.choices else None
+    said = (choice and (choice.message or choice.delta)) or _Text()
     if completion.model and isinstance(completion.model, str):
         reply.echoed_model = completion.model
-    reply.usage = _usage(completion.usage) or reply.usage
-    if not completion.choices:
-        return None
-    choice = completion.choices[0]
-    if choice.finish_reason and reply.finish != "content_filter":
-        reply.finish = _FINISHES.get(choice.finish_reason, "unknown")
+    if reported := completion.usage or groq.usage:
+        reply.usage = read_usage(reported) or reply.usage
+    reply.is_from_ollama |= completion.system_fingerprint == "fp_ollama"
+    reply.has_begun |= bool(said.content or said.reasoning or said.reasoning_content)
+    if completion.error or groq.error or (choice and choice.error):
+        raise error_inside_reply(reply)
+    if said.refusal:
+        reply.finish = "content_filter"
+    elif choice and choice.finish_reason and reply.finish in (None, "stop"):
+        reply.finish = finish_named(choice.finish_reason)
     return choice
 
 
-def _usage(reported: object) -> Usage | None:
-    """An answer is not thrown away over its usage: what makes no sense is unknown."""
-    try:
-        usage = msgspec.convert(reported, _Usage)
-    except msgspec.ValidationError:
-        return None
-    # What a total holds beyond the two counts was generated, and billed, as reasoning.
-    output_tokens = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
-    return known_usage(usage.prompt_tokens, output_tokens)
+def _text_of(said: _Text | None) -> str:
+    content = said.content if said else None
+    if isinstance(content, list):
+        return "".join(part.text or "" for part in content if part.type == "text")
+    return content or ""

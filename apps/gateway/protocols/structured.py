@@ -1,6 +1,6 @@
 """Asking for a JSON answer. Whatever the provider promises, the answer is validated here too."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import msgspec
@@ -23,6 +23,11 @@ _PLAIN_KEYWORDS = frozenset(
 )
 
 
+_TYPE_NAMES = {str: "string", int: "integer", float: "number", bool: "boolean", type(None): "null"}
+
+Schema = dict[str, Any]
+
+
 def with_schema_in_words(call: Call) -> list[Message]:
     """The messages, for a server that cannot be handed the schema. JSON modes need the word."""
     wish = "Answer with JSON alone."
@@ -34,7 +39,7 @@ def with_schema_in_words(call: Call) -> list[Message]:
     return [*earlier, Message(last.role, f"{last.content}\n\n{wish}")]
 
 
-def is_plain(schema: dict[str, Any]) -> bool:
+def is_plain(schema: Schema) -> bool:
     """Only basic keywords, and no object that is open to further keys."""
     return all(
         isinstance(part, dict)
@@ -42,21 +47,52 @@ def is_plain(schema: dict[str, Any]) -> bool:
         and "type" in part
         and ("object" not in part["type"] or part.get("additionalProperties") is False)
         and ("array" not in part["type"] or "items" in part)
-        for part in _parts(schema)
+        for part in parts(schema)
     )
 
 
-def requires_every_property(schema: dict[str, Any]) -> bool:
-    """Of a plain schema."""
-    return all(
-        set(part.get("required", [])) == set(part.get("properties", {})) for part in _parts(schema)
+def count_optional(schema: Schema) -> int:
+    """Of a plain schema: how many fields, at any depth, may be left out."""
+    return sum(
+        len(part.get("properties", {}).keys() - set(part.get("required", [])))
+        for part in parts(schema)
     )
 
 
-def _parts(schema: Any) -> Iterator[Any]:
+def with_typed_enums(schema: Schema) -> Schema:
+    """Picoschema's enum has no type, and strict modes want one."""
+
+    def add_type(part: Schema, is_optional: bool) -> Schema:
+        kinds = list(dict.fromkeys(_TYPE_NAMES.get(type(each)) for each in part.get("enum", ())))
+        if "type" in part or not kinds or None in kinds:
+            return part
+        return {"type": kinds if len(kinds) > 1 else kinds[0]} | part
+
+    return rewrite(schema, add_type)
+
+
+def rewrite(
+    schema: Schema, change: Callable[[Schema, bool], Schema], *, is_optional: bool = False
+) -> Schema:
+    """Apply `change` to the schema, its fields and its items. It is told which are optional."""
+    schema = dict(change(schema, is_optional))
+    if "properties" in schema:
+        required = schema.get("required", ())
+        schema["properties"] = {
+            name: rewrite(field, change, is_optional=name not in required)
+            if isinstance(field, dict)
+            else field
+            for name, field in schema["properties"].items()
+        }
+    if isinstance(schema.get("items"), dict):
+        schema["items"] = rewrite(schema["items"], change)
+    return schema
+
+
+def parts(schema: Any) -> Iterator[Any]:
     yield schema
     if isinstance(schema, dict):
         for child in schema.get("properties", {}).values():
-            yield from _parts(child)
+            yield from parts(child)
         if "items" in schema:
-            yield from _parts(schema["items"])
+            yield from parts(schema["items"])

@@ -14,7 +14,7 @@ from apps.packages.dotprompt.analysis import MAX_TAGS, Analyzer, Findings, Templ
 from apps.packages.dotprompt.front_matter import FrontMatter
 from apps.packages.problems import Problem, line_at
 from apps.packages.schemas import BadSchema, Schema
-from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.identifiers import MODEL_NAME
 from qinglong.core.refusals import invalid
 
 MAX_FRONT_MATTER_CHARACTERS = 512 * 1024
@@ -130,8 +130,8 @@ class _File:
             max_output_tokens=self._fields.get("config.maxOutputTokens"),
             temperature=self._fields.get("config.temperature"),
         )
-        if prompt.model is not None and not SLASHED_ID.fits(prompt.model):
-            self._report(f"The model must be {SLASHED_ID.rule}.", "model")
+        if prompt.model is not None and not MODEL_NAME.fits(prompt.model):
+            self._report(f"The model must be {MODEL_NAME.rule}.", "model")
         self.problems += [Problem(message, 1) for message in rules.prompt_problems(prompt)]
         return prompt, findings
 

@@ -3,10 +3,11 @@
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
-from apps.gateway.editing import declared_provider
+from apps.gateway.editing import as_target, declared_provider
 from apps.gateway.manifest import read_manifest
 from apps.prompts.models import Budget, Price
-from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.hints import suggest_in_project
+from qinglong.core.identifiers import MODEL_NAME
 from qinglong.core.refusals import invalid
 
 # Keeps every product and sum of costs inside 64 bits.
@@ -38,20 +39,32 @@ def clear_budgets(*, caller: Caller, project_id: str, window: str | None, per_ca
 
 
 def set_price(*, caller: Caller, price: Price) -> None:
-    target = f"{price.provider}/{price.model}"
-    action = Action(caller, "provider.price", None, Permission.INSTALLATION_MANAGE, target=target)
+    action = Action(
+        caller,
+        "provider.price",
+        None,
+        Permission.INSTALLATION_MANAGE,
+        target=as_target(price.provider),
+    )
     action.detail = f"input={price.input_micros} output={price.output_micros}"
     with action.changing():
         models = declared_provider(read_manifest(), price.provider).models
-        if SLASHED_ID.check(price.model, "model's name") not in models and models:
+        if MODEL_NAME.check(price.model, "model's name") not in models and models:
             message = f"Provider {price.provider} has no model {price.model}."
-            raise invalid(message, hint="ql3 provider list")
+            raise invalid(message, hint=suggest_in_project("provider list"))
+        action.target = f"{price.provider}/{price.model}"
+        if (price.cached_input_micros or 0) > price.input_micros:
+            raise invalid("The price of cached input cannot be above that of input.")
         if max(price.input_micros, price.output_micros) > MAX_PRICE_MICROS:
             raise invalid("A price is at most 100000 per million tokens.")
         Price.objects.update_or_create(
             provider=price.provider,
             model=price.model,
-            defaults={"input_micros": price.input_micros, "output_micros": price.output_micros},
+            defaults={
+                "input_micros": price.input_micros,
+                "output_micros": price.output_micros,
+                "cached_input_micros": price.cached_input_micros,
+            },
         )
 
 

@@ -15,3 +15,10 @@ def micros(text: str) -> int:
 def format_money(amount_micros: int) -> str:
     whole, fraction = divmod(amount_micros, 10**6)
     return f"{whole}.{f'{fraction:06d}'.rstrip('0'):0<2}"
+
+
+def format_cost(cost_micros: int, unpriced_calls: int) -> str:
+    """A call with no price did not cost nothing."""
+    if not unpriced_calls:
+        return format_money(cost_micros)
+    return f"{format_money(cost_micros)} + {unpriced_calls} unpriced" if cost_micros else "unpriced"

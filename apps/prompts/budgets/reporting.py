@@ -1,8 +1,9 @@
 """What a project has used: against each budget, by prompt and by caller."""
 
+import operator
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from django.db.models import Sum
@@ -12,11 +13,26 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.audit.indexing import STRETCHES_PER_READ
 from apps.gateway.manifest import read_manifest
-from apps.prompts.budgets.limits import Use, project_limits, window_around
-from apps.prompts.budgets.tallies import charged_runs, use_from
+from apps.prompts.budgets.limits import project_limits, window_around
+from apps.prompts.budgets.tallies import charged_runs, forgiven_runs
 from apps.prompts.models import Budget, UseTotal, Window
 from apps.prompts.totals import USE, total_runs, totalled_through
 from qinglong.core.clock import DAY_MS, now_ms
+
+
+class Charges(NamedTuple):
+    """In the order of `USE`."""
+
+    calls: int = 0
+    tokens: int = 0
+    cost_micros: int = 0
+    # They count as their reservation, since their real usage is not known.
+    estimated_calls: int = 0
+    # Their model had no price, so the cost leaves them out.
+    unpriced_calls: int = 0
+
+    def plus(self, other: "Charges") -> "Charges":
+        return Charges(*map(operator.add, self, other))
 
 
 class Spending(msgspec.Struct, frozen=True):
@@ -24,17 +40,15 @@ class Spending(msgspec.Struct, frozen=True):
 
     starts_at_ms: int
     resets_at_ms: int
-    total: Use
-    # Calls that count as their reservation, since their real usage is not known.
-    estimated_calls: int
-    by_prompt: dict[str, Use]
-    by_caller: dict[str, Use]
+    total: Charges
+    by_prompt: dict[str, Charges]
+    by_caller: dict[str, Charges]
 
 
 class Standing(msgspec.Struct, frozen=True):
     budget: Budget
     # For a budget per caller, the most that any one has used.
-    used: Use
+    used: Charges
     resets_at_ms: int
 
 
@@ -55,20 +69,21 @@ def report_budgets(*, caller: Caller, project_id: str, window: str = Window.MONT
 
 def _spending(project_id: str, window: str) -> Spending:
     starts_at_ms, ends_at_ms = window_around(window, now_ms())
-    total, estimated_calls = Use(), 0
-    by_prompt: dict[str, Use] = defaultdict(Use)
-    by_caller: dict[str, Use] = defaultdict(Use)
+    total = Charges()
+    by_prompt: dict[str, Charges] = defaultdict(Charges)
+    by_caller: dict[str, Charges] = defaultdict(Charges)
     for group in _uses(project_id, starts_at_ms, ends_at_ms):
-        use, name = use_from(group), group["identity__name"]
+        charges, name = Charges(*(int(group[each]) for each in USE)), group["identity__name"]
         prompt = f"{group['package_name']}/{group['prompt_id']}"
-        total, estimated_calls = total.plus(use), estimated_calls + group["estimated_calls"]
-        by_prompt[prompt], by_caller[name] = by_prompt[prompt].plus(use), by_caller[name].plus(use)
+        total = total.plus(charges)
+        by_prompt[prompt] = by_prompt[prompt].plus(charges)
+        by_caller[name] = by_caller[name].plus(charges)
     ordered = [dict(sorted(uses.items())) for uses in (by_prompt, by_caller)]
-    return Spending(starts_at_ms, ends_at_ms, total, estimated_calls, *ordered)
+    return Spending(starts_at_ms, ends_at_ms, total, *ordered)
 
 
 def _uses(project_id: str, starts_at_ms: int, ends_at_ms: int) -> Iterator[Mapping[str, Any]]:
-    """Sums by prompt and caller: of the runs that are totalled by day, then of the rest."""
+    """Sums by prompt and caller: the totalled runs, the rest, and less the forgiven."""
     keys, after_id = ("package_name", "prompt_id", "identity__name"), None
     if ends_at_ms - starts_at_ms >= DAY_MS:
         after_id, days = totalled_through(), range(starts_at_ms // DAY_MS, ends_at_ms // DAY_MS)
@@ -78,9 +93,11 @@ def _uses(project_id: str, starts_at_ms: int, ends_at_ms: int) -> Iterator[Mappi
         yield from stored.values(*keys).annotate(**{name: Sum(name) for name in USE})
     rest = charged_runs(project_id, starts_at_ms, ends_at_ms, after_id=after_id)
     yield from rest.values(*keys).annotate(**USE)
+    for group in forgiven_runs(project_id, starts_at_ms, ends_at_ms).values(*keys).annotate(**USE):
+        yield group | {name: -group[name] for name in USE} | {"calls": 0}
 
 
 def _standing(budget: Budget, spending: Spending) -> Standing:
-    heaviest = Use(*map(max, zip(*spending.by_caller.values(), strict=True)))
+    heaviest = Charges(*map(max, zip(*spending.by_caller.values(), strict=True)))
     used = heaviest if budget.per_caller else spending.total
     return Standing(budget, used, spending.resets_at_ms)

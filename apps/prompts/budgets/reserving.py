@@ -10,6 +10,7 @@ from apps.prompts.budgets.tallies import Scope, current_use
 from apps.prompts.models import Budget, Price, Run, Tally
 from qinglong.core.clock import SECOND_MS, format_time
 from qinglong.core.database import lock_budget
+from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.refusals import Reason, Refusal
 
 # Room for what a chat template puts around the messages.
@@ -26,7 +27,7 @@ def upper_bound(call: Call) -> Usage:
 
 def charge(run: Run, usage: Usage, price: Price | None) -> None:
     run.charged_tokens = usage.total_tokens
-    run.cost_micros = price.cost_micros(usage.input_tokens, usage.output_tokens) if price else None
+    run.cost_micros = price.cost_micros(*msgspec.structs.astuple(usage)) if price else None
 
 
 def check_budgets(run: Run, policy: Policy, limits: list[Budget]) -> None:
@@ -34,6 +35,8 @@ def check_budgets(run: Run, policy: Policy, limits: list[Budget]) -> None:
     _check_cost(run, policy, limits)
     if not limits:
         return
+    for limit in limits:
+        _check_it_could_fit(run, limit)
     lock_budget(run.project_id)
     scopes = [
         Scope(
@@ -56,7 +59,9 @@ def _check_cost(run: Run, policy: Policy, limits: list[Budget]) -> None:
         raise Refusal(
             Reason.POLICY_REJECTED,
             f"The project limits cost, and model {run.model} has no price.",
-            hint=f"ql3 provider price {run.provider} {run.model} --input PRICE --output PRICE",
+            hint=suggest(
+                "provider price", run.provider, run.model, "--input", "PRICE", "--output", "PRICE"
+            ),
         )
     if policy.max_cost_micros is not None and (run.cost_micros or 0) > policy.max_cost_micros:
         raise Refusal(
@@ -64,6 +69,25 @@ def _check_cost(run: Run, policy: Policy, limits: list[Budget]) -> None:
             f"One call may cost {format_money(policy.max_cost_micros)}, and this could cost more.",
             hint="Send less, or lower --max-output-tokens.",
         )
+
+
+def _check_it_could_fit(run: Run, limit: Budget) -> None:
+    """No wait helps a call that is too large for the whole budget."""
+    if limit.max_calls == 0:
+        message = f"A budget of 0 calls per {limit.window} stops every call."
+        raise Refusal(Reason.BUDGET_EXHAUSTED, message, hint=suggest_in_project("budget show"))
+    if limit.max_tokens is not None and run.charged_tokens > limit.max_tokens:
+        need, ceiling = f"use {run.charged_tokens} tokens", f"{limit.max_tokens} tokens"
+    elif limit.max_cost_micros is not None and (run.cost_micros or 0) > limit.max_cost_micros:
+        need = f"cost {format_money(run.cost_micros or 0)}"
+        ceiling = format_money(limit.max_cost_micros)
+    else:
+        return
+    raise Refusal(
+        Reason.INPUT_TOO_LARGE,
+        f"This call could {need}, more than the whole budget of {ceiling} per {limit.window}.",
+        hint="Send less, lower --max-output-tokens, or raise the budget.",
+    )
 
 
 def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
@@ -85,6 +109,6 @@ def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
         Reason.BUDGET_EXHAUSTED,
         f"{whose} budget of {ceiling} per {limit.window} {detail}. "
         f"It resets at {format_time(resets_at_ms)}.",
-        hint=f"{advice}To see what was used: ql3 budget show",
+        hint=suggest_in_project("budget show", lead=f"{advice}To see what was used:"),
         retry_after_seconds=(resets_at_ms - run.admitted_at_ms) // SECOND_MS + 1,
     )

@@ -8,11 +8,11 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 from uuid import UUID
 
-from django.db.models import Count, QuerySet, Sum, Value
+from django.db.models import Count, Q, QuerySet, Sum, Value
 from django.db.models.functions import Concat
 
 from apps.prompts.budgets.limits import Use
-from apps.prompts.models import Run, RunStatus, Tally
+from apps.prompts.models import Forgiveness, Run, RunStatus, Tally
 from apps.prompts.statements import add_to_tallies, read_use
 from qinglong.core.clock import HOUR_MS
 from qinglong.core.refusals import Spent
@@ -62,6 +62,13 @@ def charged_runs(
     return _of_project(runs, project_id).exclude(spent=Spent.NO)
 
 
+def forgiven_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
+    ids = Forgiveness.objects.filter(
+        run_id__gte=Run.first_id_at(starts_at_ms), run_id__lt=Run.first_id_at(ends_at_ms)
+    )
+    return _of_project(Run.objects.filter(id__in=ids.values("run_id")), project_id)
+
+
 def use_from(totals: Mapping[str, Any]) -> Use:
     return Use(*(int(totals[name]) for name in TOTALS))
 
@@ -89,8 +96,10 @@ def _add_up(run: Run, scopes: set[Scope]) -> None:
     tallies = Tally.objects.filter(project_id=run.project_id)
     tallies.filter(ends_at_ms__lt=run.admitted_at_ms - HOUR_MS).delete()
     for scope in scopes:
-        runs = charged_runs(run.project_id, scope.starts_at_ms, scope.ends_at_ms)
-        if scope.caller_id != Tally.WHOLE_PROJECT:
-            runs = runs.filter(identity_id=scope.caller_id)
-        use = use_from(runs.exclude(status=RunStatus.RUNNING).aggregate(**TOTALS))
+        window = (run.project_id, scope.starts_at_ms, scope.ends_at_ms)
+        whose = Q() if scope.caller_id == Tally.WHOLE_PROJECT else Q(identity_id=scope.caller_id)
+        settled = charged_runs(*window).filter(whose).exclude(status=RunStatus.RUNNING)
+        charged = use_from(settled.aggregate(**TOTALS))
+        forgiven = use_from(forgiven_runs(*window).filter(whose).aggregate(**TOTALS))
+        use = charged.plus(Use(0, -forgiven.tokens, -forgiven.cost_micros))
         tallies.create(project_id=run.project_id, **scope._asdict(), **use._asdict())

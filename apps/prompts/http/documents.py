@@ -49,6 +49,7 @@ class ExecutionResponse(
     run_status: str
     result: Answer | None
     output_artifact: Reference | UnsetType = UNSET
+    warning: str | UnsetType = UNSET
 
 
 class StatusResponse(_Response, tag="qinglong/plugin-package-prompt-execution-inspection@v1"):

@@ -11,8 +11,9 @@ from apps.access.http.openapi import documented, in_header
 from apps.access.http.responses import json_response
 from apps.access.http.views import GuardedView
 from apps.prompts.http.documents import ExecutionRequest, ExecutionResponse
-from apps.prompts.http.exchange import EventStream, Exchange, event, request_id_of
 from apps.prompts.http.reading import OF_PROMPT
+from apps.prompts.http.running import HttpExecution, identify, with_warning
+from apps.prompts.http.streaming import EventStream, event
 from apps.prompts.output_modes import retention_of
 from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
@@ -52,12 +53,13 @@ class ExecuteView(GuardedView):
         one `error`.
         """
         target = Target(**names)
-        exchange = Exchange(self, target, lambda: self._read_request(target))
-        if exchange.replay and self._body.schema is None:
-            exchange.replay = in_short_form(self.caller, exchange.replay)
-        if exchange.request.stream:
-            return EventStream(exchange, self._events(exchange))
-        return json_response(_response(exchange.result()))
+        execution = HttpExecution(self, target, lambda: self._read_request(target))
+        if execution.replay and self._body.schema is None:
+            execution.replay = in_short_form(self.caller, execution.replay)
+        if execution.request.stream:
+            return EventStream(execution, self._events(execution))
+        result = execution.result()
+        return with_warning(json_response(self._response(result)), result)
 
     def _read_request(self, target: Target) -> Request:
         self._body = body = read_body(self.request._request, ExecutionRequest)
@@ -66,7 +68,7 @@ class ExecuteView(GuardedView):
         keep_ms, retention_revision = retention_of(body.output)
         return Request(
             target=target,
-            request_id=request_id_of(self, body.request_id),
+            **identify(self, body.request_id),
             trace_id=body.trace_id,
             parameters=body.parameters,
             provider=body.provider,
@@ -79,25 +81,26 @@ class ExecuteView(GuardedView):
             stream="text/event-stream" in self.request.META.get("HTTP_ACCEPT", ""),
         )
 
-    def _events(self, exchange: Exchange) -> Generator[bytes, None, None]:
+    def _events(self, execution: HttpExecution) -> Generator[bytes, None, None]:
         try:
-            for step in exchange.steps():
+            for step in execution.steps():
                 if isinstance(step, Result):
-                    yield event("done", _response(step))
+                    yield event("done", self._response(step))
                 else:
                     yield event("delta", {"text": step})
         except Refusal as refusal:
             yield event("error", self.describe(refusal))
 
-
-def _response(result: Result) -> ExecutionResponse:
-    run = result.run
-    return ExecutionResponse(
-        result.status,
-        result.replayed,
-        run.request_id,
-        *run_ids(run),
-        run_status=run.status,
-        result=result.answer(),
-        output_artifact=result.reference() or UNSET,
-    )
+    def _response(self, result: Result) -> ExecutionResponse:
+        run = result.run
+        return ExecutionResponse(
+            result.status,
+            result.replayed,
+            run.request_id,
+            *run_ids(run),
+            run_status=run.status,
+            result=result.answer(),
+            output_artifact=result.reference() or UNSET,
+            # QingLong's own form is closed.
+            warning=result.warning if result.warning and self._body.schema is None else UNSET,
+        )

@@ -11,9 +11,10 @@ from apps.access.http.openapi import documented
 from apps.access.http.responses import HttpRefusal, json_response, status_of
 from apps.access.http.views import GuardedView
 from apps.prompts.http import openai_documents as documents
-from apps.prompts.http.exchange import EventStream, Exchange, event, request_id_of
 from apps.prompts.http.executing import EXECUTION_REFUSALS, IDEMPOTENCY_KEY
 from apps.prompts.http.reading import IN_PROJECT
+from apps.prompts.http.running import HttpExecution, identify, with_warning
+from apps.prompts.http.streaming import EventStream, event
 from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
@@ -35,12 +36,13 @@ class ResponsesView(GuardedView):
     )
     def post(self, request: HttpRequest, project_id: str) -> HttpResponseBase:
         """Run a prompt as the OpenAI SDK asks for a stored one. Needs the operator role."""
-        exchange = Exchange(self, project_id, lambda: self._read_request(project_id))
-        if exchange.replay:
-            exchange.replay = _with_answer(in_short_form(self.caller, exchange.replay))
-        if exchange.request.stream:
-            return EventStream(exchange, self._events(exchange))
-        return json_response(documents.finished(exchange.result()))
+        execution = HttpExecution(self, project_id, lambda: self._read_request(project_id))
+        if execution.replay:
+            execution.replay = _with_answer(in_short_form(self.caller, execution.replay))
+        if execution.request.stream:
+            return EventStream(execution, self._events(execution))
+        result = execution.result()
+        return with_warning(json_response(documents.finished(result)), result)
 
     def describe(self, refusal: Refusal) -> documents.OpenAiErrorBody:
         self.acknowledge(refusal)
@@ -49,7 +51,12 @@ class ResponsesView(GuardedView):
             status, "server_error" if status >= 500 else "invalid_request_error"
         )
         error = documents.OpenAiError(
-            refusal.message, kind, None, refusal.reason, refusal.hint, refusal.spent
+            refusal.message,
+            kind,
+            None,
+            refusal.reason,
+            refusal.hint_text(self.project_for_hints),
+            refusal.spent,
         )
         return documents.OpenAiErrorBody(error)
 
@@ -58,7 +65,7 @@ class ResponsesView(GuardedView):
         variables = body.prompt.variables or {}
         return Request(
             target=Target.parse(project_id, body.prompt.id),
-            request_id=request_id_of(self),
+            **identify(self),
             parameters={name: _value(variable) for name, variable in variables.items()},
             model=body.model,
             max_output_tokens=body.max_output_tokens,
@@ -67,19 +74,19 @@ class ResponsesView(GuardedView):
             stream=bool(body.stream),
         )
 
-    def _events(self, exchange: Exchange) -> Generator[bytes, None, None]:
-        for number, (name, fields) in enumerate(self._story(exchange)):
+    def _events(self, execution: HttpExecution) -> Generator[bytes, None, None]:
+        for number, (name, fields) in enumerate(self._story(execution)):
             yield event(name, {"type": name, "sequence_number": number, **fields})
 
-    def _story(self, exchange: Exchange) -> Iterator[tuple[str, dict[str, Any]]]:
+    def _story(self, execution: HttpExecution) -> Iterator[tuple[str, dict[str, Any]]]:
         """The SDK's stream helper builds its response from exactly this order of events."""
-        item = documents.message(exchange.run, "in_progress", [])
+        item = documents.message(execution.run, "in_progress", [])
         place = {"item_id": item["id"], "output_index": 0, "content_index": 0}
-        yield "response.created", {"response": documents.begun(exchange.run)}
+        yield "response.created", {"response": documents.begun(execution.run)}
         yield "response.output_item.added", {"output_index": 0, "item": item}
         yield "response.content_part.added", {**place, "part": documents.text_part("")}
         try:
-            for step in exchange.steps():
+            for step in execution.steps():
                 if isinstance(step, Result):
                     break
                 yield "response.output_text.delta", {**place, "delta": step, "logprobs": []}

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
 from apps.prompts.models import Run
 from apps.prompts.results import Result, usage_of
@@ -44,6 +45,7 @@ class OpenAiResponse(msgspec.Struct, kw_only=True):
     parallel_tool_calls: bool = False
     tool_choice: str = "none"
     tools: list[Any] = []
+    warning: str | UnsetType = UNSET
 
 
 class OpenAiError(msgspec.Struct):
@@ -74,13 +76,17 @@ def finished(result: Result) -> OpenAiResponse:
     response.status = "incomplete" if cause else "completed"
     response.incomplete_details = {"reason": cause} if cause else None
     response.output = [message(result.run, response.status, [text_part(result.text or "")])]
+    response.warning = result.warning or UNSET
     if usage := usage_of(result.run):
         response.usage = {
             "input_tokens": usage.input_tokens,
             "output_tokens": usage.output_tokens,
             "total_tokens": usage.total_tokens,
-            # The SDK's types require these. We do not break usage down.
-            "input_tokens_details": {"cached_tokens": 0, "cache_write_tokens": 0},
+            # The SDK's types require these. Reasoning is not counted apart.
+            "input_tokens_details": {
+                "cached_tokens": result.run.cached_tokens or 0,
+                "cache_write_tokens": 0,
+            },
             "output_tokens_details": {"reasoning_tokens": 0},
         }
     return response

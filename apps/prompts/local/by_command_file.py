@@ -12,17 +12,18 @@ from apps.prompts.local import documents
 from apps.prompts.output_modes import retention_of
 from apps.prompts.requests import Request, Target
 from apps.prompts.status import read_status
-from qinglong.core.hints import aim_hint
+from qinglong.core.hints import project_to_name
+from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.core.reports import Exit, print_json, print_refusal
+from qinglong.core.reports import Exit, print_json, print_refusal, tell
 
 
 def carry_out(command: command_files.CommandFile) -> Exit:
     try:
         print_json(_result(command), sys.stdout)
     except Refusal as refusal:
-        aim_hint(refusal, command.request.project_id)
-        print_refusal(refusal, as_json=True)
+        project_id = project_to_name(ID.or_none(command.request.project_id))
+        print_refusal(refusal, as_json=True, project_id=project_id)
         return Exit.REFUSED
     return Exit.DONE
 
@@ -80,7 +81,10 @@ def _execute(caller: Caller, asked: command_files.ExecuteRequest) -> dict[str, A
         keep_ms=keep_ms,
         retention_revision=retention_revision,
     )
-    return documents.executed(request.target, execute_locally(caller, request))
+    result = execute_locally(caller, request)
+    if result.warning:
+        tell(result.warning)
+    return documents.executed(request.target, result)
 
 
 def _target(asked: command_files.ExecuteRequest | command_files.ExecutionRequest) -> Target:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import msgspec
 
 from apps.access.callers import Caller
-from apps.gateway.lines import close_lines
+from apps.gateway.connections import close_connections
 from apps.packages.content import Parameter
 from apps.prompts.execution import execute
 from apps.prompts.local.signals import Signals, Stopped
@@ -49,4 +49,4 @@ def execute_locally(
         sys.exit(stop.exit_status)
     finally:
         spinner.stop()
-        close_lines()
+        close_connections()

@@ -16,7 +16,11 @@ class Command(Ql3Command):
         actions = Actions(parser)
         actions.add("status", status)
         actions.add("activate", activate)
-        actions.add("deactivate", deactivate)
+        actions.add("deactivate", deactivate).add_argument(
+            "--suspend-tokens",
+            action="store_true",
+            help="until `activate`, also let in only the root's own credential",
+        )
 
 
 def status(options: Namespace) -> Report:
@@ -32,7 +36,8 @@ def activate(options: Namespace) -> Report:
 
 def deactivate(options: Namespace) -> Report:
     """Stop every new execution, in every project."""
-    return _report(set_feature(caller=local_caller(options.credential), active=False))
+    caller = local_caller(options.credential)
+    return _report(set_feature(caller=caller, active=False, suspend_tokens=options.suspend_tokens))
 
 
 def _report(head: Installation) -> Report:

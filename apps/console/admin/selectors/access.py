@@ -50,7 +50,9 @@ def page_of_members(*, caller: Caller, project_id: str, number: int) -> "Page[An
 
 
 def read_history(*, caller: Caller, project_id: str, name: str) -> History:
-    action = Action(caller, "role.history", project_id, Permission.AUDIT_READ, target=name)
+    action = Action(
+        caller, "role.history", project_id, Permission.AUDIT_READ, target=ID.or_none(name)
+    )
     with action.reading() as decision:
         IDENTITY_NAME.check(name, "name")
         bindings = RoleBinding.objects.filter(project_id=project_id, identity__name=name)
@@ -80,7 +82,9 @@ def token_to_revoke(*, caller: Caller, project_id: str, credential_id: str) -> C
 
 def role_to_change(*, caller: Caller, project_id: str, name: str) -> tuple[RoleBinding, list[Role]]:
     """The latest binding, and the roles that the caller may grant."""
-    action = Action(caller, "role.read", project_id, Permission.POLICY_MANAGE, target=name)
+    action = Action(
+        caller, "role.read", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
+    )
     with action.reading() as decision:
         return find_binding(project_id, name), list(filter(decision.role.covers, Role))
 

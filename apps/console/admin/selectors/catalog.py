@@ -24,7 +24,13 @@ def page_of_packages(*, caller: Caller, project_id: str, number: int) -> "Page[A
 
 
 def page_of_generations(*, caller: Caller, project_id: str, name: str, number: int) -> "Page[Any]":
-    action = Action(caller, "package.history", project_id, Permission.AUDIT_READ, target=name)
+    action = Action(
+        caller,
+        "package.history",
+        project_id,
+        Permission.AUDIT_READ,
+        target=PACKAGE_NAME.or_none(name),
+    )
     with action.reading():
         PACKAGE_NAME.check(name, "package name")
         generations = Publication.objects.filter(project_id=project_id, package_name=name)
@@ -35,7 +41,13 @@ def page_of_generations(*, caller: Caller, project_id: str, name: str, number: i
 
 
 def generation_to_withdraw(*, caller: Caller, project_id: str, name: str) -> int:
-    action = Action(caller, "package.history", project_id, Permission.PACKAGE_MANAGE, target=name)
+    action = Action(
+        caller,
+        "package.history",
+        project_id,
+        Permission.PACKAGE_MANAGE,
+        target=PACKAGE_NAME.or_none(name),
+    )
     with action.reading():
         return find_publication(project_id, name).generation
 

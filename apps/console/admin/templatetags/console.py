@@ -8,7 +8,8 @@ from django.utils.timesince import timesince, timeuntil
 
 from apps.access.credentials import credential_state
 from apps.console.admin.visits import link
-from apps.prompts.budgets.money import format_money
+from apps.prompts.budgets.money import format_cost, format_money
+from apps.prompts.budgets.reporting import Charges
 from qinglong.core.clock import SECOND_MS
 from qinglong.core.terminal import printable
 
@@ -78,8 +79,10 @@ def number(value: int | None) -> str:
 
 
 @register.filter
-def money_in_column(amount_micros: int) -> str:
-    return "{:,}.{:06}".format(*divmod(amount_micros, 10**6))
+def cost_in_column(charges: Charges) -> str:
+    if charges.unpriced_calls:
+        return format_cost(charges.cost_micros, charges.unpriced_calls)
+    return "{:,}.{:06}".format(*divmod(charges.cost_micros, 10**6))
 
 
 @register.filter

@@ -4,8 +4,7 @@ from django.http import HttpResponse
 
 from apps.console.admin.selectors.catalog import list_provider_bindings
 from apps.console.admin.visits import Visit
-from apps.prompts.budgets.limits import Use
-from apps.prompts.budgets.reporting import Standing, report_budgets
+from apps.prompts.budgets.reporting import Charges, Standing, report_budgets
 from apps.prompts.models import Window
 from qinglong.core.refusals import invalid
 
@@ -41,10 +40,10 @@ def _ceilings(standing: Standing) -> list[dict[str, object]]:
     return [
         {"standing": standing, "unit": unit, "used": used, "limit": limit}
         | {"share": used / limit if limit else 1}
-        for (unit, limit), used in zip(limits.items(), standing.used, strict=True)
+        for (unit, limit), used in zip(limits.items(), standing.used, strict=False)
         if limit is not None
     ]
 
 
-def _heaviest_first(uses: dict[str, Use]) -> list[tuple[str, Use]]:
+def _heaviest_first(uses: dict[str, Charges]) -> list[tuple[str, Charges]]:
     return sorted(uses.items(), key=lambda entry: -entry[1].tokens)

@@ -55,6 +55,14 @@ def add_provider_options(parser: ArgumentParser, *, new: bool) -> None:
         choices=["schema", "json", "none"],
         help="how much of a typed answer the server can enforce",
     )
+    tuning.add_argument(
+        "--temperature", action=BooleanOptionalAction, help="whether it takes a temperature"
+    )
+    tuning.add_argument(
+        "--reasoning-first",
+        action=BooleanOptionalAction,
+        help="whether its text begins with reasoning that ends in </think> but has no <think>",
+    )
     tuning.add_argument("--extra-body", metavar="JSON", help="further fields for every request")
 
 
@@ -74,6 +82,8 @@ def provider_settings(options: Namespace) -> Settings:
             tokenLimitField=options.token_limit_field,
             structuredOutput=options.structured_output,
             streamUsage=options.stream_usage,
+            temperature=options.temperature,
+            reasoningFirst=options.reasoning_first,
             extraBody=extra_body,
         ),
         options_for=options.for_model or [],

@@ -73,7 +73,9 @@ def retire_pepper(options: Namespace) -> Report:
     except peppers.TokensWouldEnd as warning:
         tokens, listing = _tokens(warning.credentials)
         document = {"pepper": number, "retired": False, "tokens": tokens}
-        return Report(document, f"{warning.message}\n{listing}\n{warning.hint}", Exit.REFUSED)
+        return Report(
+            document, f"{warning.message}\n{listing}\n{warning.hint_text()}", Exit.REFUSED
+        )
     tokens, listing = _tokens(ended)
     outcome = f"These tokens have ended.\n{listing}" if ended else "No token depended on it."
     document = {"pepper": number, "retired": True, "tokens": tokens}

@@ -13,10 +13,12 @@ from apps.console.management.commands._provider_options import (
 )
 from apps.gateway import keys, policies, providers
 from apps.gateway.manifest import Provider
+from apps.gateway.misplaced_keys import url_without_keys
 from apps.prompts.budgets.changing import erase_prices, set_price
 from apps.prompts.budgets.money import format_money, micros
 from apps.prompts.models import Price
 from qinglong.core.commands import Actions, Ql3Command, given, positive_integer
+from qinglong.core.hints import render_hint
 from qinglong.core.reports import Report
 from qinglong.core.terminal import facts, table
 
@@ -41,6 +43,12 @@ class Command(Ql3Command):
         checking = actions.add("check", check)
         checking.add_argument("name", metavar="NAME")
         checking.add_argument("-m", "--model", metavar="M", help="default: its default model")
+        checking.add_argument("--prompt", metavar="PACKAGE/PROMPT", help="also try its settings")
+        checking.add_argument("--temperature", type=float, metavar="T", help="also try this")
+        checking.add_argument(
+            "--max-output-tokens", type=positive_integer, metavar="N", help="also try this"
+        )
+        checking.add_argument("--stream", action="store_true", help="also try streaming")
 
         add_provider_options(actions.add("update", update), new=False)
         actions.add("remove", remove).add_argument("name", metavar="NAME")
@@ -66,6 +74,9 @@ class Command(Ql3Command):
                 f"--{side}", type=micros, required=True, metavar="PRICE", help="per million tokens"
             )
 
+        pricing.add_argument(
+            "--cached-input", type=micros, metavar="PRICE", help="default: as --input"
+        )
         setting = actions.add("set-key", set_key)
         add_key_options(setting)
         for keyed in (setting, actions.add("revoke", revoke)):
@@ -101,7 +112,7 @@ def list_providers(options: Namespace) -> Report:
         [
             f"{each.provider.name} (default)" if each.is_default else each.provider.name,
             each.provider.api,
-            each.provider.base_url,
+            url_without_keys(each.provider.base_url),
             each.key_state,
             ", ".join(each.provider.models),
         ]
@@ -113,22 +124,25 @@ def list_providers(options: Namespace) -> Report:
 
 
 def check(options: Namespace) -> Report:
-    """Make one call of at most 16 tokens, and say whether the URL, key or model is wrong."""
-    from apps.gateway.checking import check_provider  # The only action that needs httpx.
+    """Make a tiny call, and say whether the URL, key or model is wrong."""
+    from apps.prompts.checking import Trial, check_provider  # The only action that needs httpx.
 
     checked = check_provider(
         caller=local_caller(options.credential),
         project_id=options.project,
         name=options.name,
-        model=options.model,
+        trial=Trial(**{name: getattr(options, name) for name in Trial.__struct_fields__}),
     )
-    echoed = checked.reply.echoed_model
+    echoed = checked.echoed_model
     text = f"Provider {options.name} works: {checked.model} answered in {checked.elapsed_ms} ms."
+    if checked.settings:
+        text += f"\nIt takes {', '.join(checked.settings)}. "
+        text += "If a run is still rejected, its values are the cause: try shorter ones."
     if echoed not in (None, checked.model):
         text += f"\nIt calls the model {echoed}. Some servers answer whichever model is asked for."
-    return Report(
-        {"name": options.name, "ok": True, "model": checked.model, "echoedModel": echoed}, text
-    )
+    advice = checked.advice and render_hint(checked.advice)
+    document = {"name": options.name, "ok": True, "model": checked.model, "echoedModel": echoed}
+    return Report(document | given(advice=advice), f"{text}\n{advice}" if advice else text)
 
 
 def update(options: Namespace) -> Report:
@@ -195,6 +209,7 @@ def price(options: Namespace) -> Report:
         model=options.model,
         input_micros=options.input,
         output_micros=options.output,
+        cached_input_micros=options.cached_input,
     )
     set_price(caller=local_caller(options.credential), price=row)
     return Report(
@@ -235,6 +250,6 @@ def _document(provider: Provider) -> dict[str, object]:
     return {
         "name": provider.name,
         "api": provider.api,
-        "baseUrl": provider.base_url,
+        "baseUrl": url_without_keys(provider.base_url),
         "models": provider.models,
     }

@@ -12,7 +12,8 @@ from qinglong.core.root import paths
 WARNING = (
     "All that came after the backup is forgotten: request ids used since would run again, "
     "tokens, roles and keys revoked since work again, and budgets do not count what was spent "
-    "since. So the AI feature is off. Repeat those revocations, then: ql3 feature activate"
+    "since. So the AI feature is off, and only the root's own credential works. "
+    "Repeat those revocations, then: ql3 feature activate"
 )
 
 

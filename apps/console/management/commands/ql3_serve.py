@@ -6,10 +6,12 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from django.conf import settings
 
 from apps.console.schema import pending_migrations, require_own_database
+from apps.secrets.provider_keys import load_marks
 from qinglong.core.commands import Ql3Command, handle_with, positive_integer
-from qinglong.core.database import StorageFault
+from qinglong.core.hints import suggest
 from qinglong.core.refusals import invalid
 from qinglong.core.reports import Report
+from qinglong.core.storage_faults import StorageFault
 
 
 class Command(Ql3Command):
@@ -43,9 +45,10 @@ def serve(options: Namespace) -> Report:
 
     require_own_database()
     if pending_migrations():
-        raise StorageFault("The database's schema is not up to date.", hint="ql3 migrate")
+        raise StorageFault("The database's schema is not up to date.", hint=suggest("migrate"))
     if not settings.QL3_HAS_SECRET_KEY:
-        raise invalid("QL3_SECRET_KEY is not set.", hint="ql3 init")
+        raise invalid("QL3_SECRET_KEY is not set.", hint=suggest("init"))
+    load_marks()
     Server(bind=options.bind, workers=options.workers).run()
     return Report({})
 

@@ -1,16 +1,15 @@
 """`ql3 budget`."""
 
 from argparse import ArgumentParser, Namespace
-from collections.abc import Callable
 
 from apps.access.callers import local_caller
 from apps.prompts.budgets.changing import clear_budgets, set_budget
-from apps.prompts.budgets.limits import Use
-from apps.prompts.budgets.money import format_money, micros
-from apps.prompts.budgets.reporting import BudgetReport, Standing, report_budgets
+from apps.prompts.budgets.forgiving import forgive_estimates
+from apps.prompts.budgets.money import format_cost, format_money, micros
+from apps.prompts.budgets.reporting import BudgetReport, Charges, Standing, report_budgets
 from apps.prompts.models import Budget, Window
-from qinglong.core.clock import format_time
-from qinglong.core.commands import Actions, Ql3Command, given, whole_number
+from qinglong.core.clock import format_time, now_ms
+from qinglong.core.commands import Actions, Ql3Command, duration_ms, given, whole_number
 from qinglong.core.reports import Report
 from qinglong.core.terminal import table
 
@@ -41,6 +40,9 @@ class Command(Ql3Command):
         clearing.add_argument("--window", choices=Window.values, help="default: every budget")
         clearing.add_argument("--per-caller", action="store_true", help="the budget per caller")
 
+        actions.add("forgive", forgive).add_argument(
+            "--since", type=duration_ms, required=True, metavar="DURATION", help="such as 2d"
+        )
         actions.add("show", show).add_argument(
             "--window",
             choices=Window.values,
@@ -77,6 +79,23 @@ def clear(options: Namespace) -> Report:
     return Report({"cleared": cleared}, f"Budgets cleared: {cleared}.")
 
 
+def forgive(options: Namespace) -> Report:
+    """Take the estimates for calls of unknown usage out of the budgets."""
+    forgiven = forgive_estimates(
+        caller=local_caller(options.credential),
+        project_id=options.project,
+        since_ms=max(0, now_ms() - options.since),
+    )
+    document = {
+        "calls": forgiven.calls,
+        "tokens": forgiven.tokens,
+        "costMicros": forgiven.cost_micros,
+    }
+    cost = format_money(forgiven.cost_micros)
+    text = f"Forgave {forgiven.calls} calls: {forgiven.tokens} tokens, {cost}."
+    return Report(document, text)
+
+
 def show(options: Namespace) -> Report:
     """Show each budget's use, and use by prompt and by caller."""
     report = report_budgets(
@@ -91,7 +110,7 @@ def show(options: Namespace) -> Report:
         ],
         "window": options.window,
         "total": _use_document(spending.total),
-        "estimatedCalls": spending.estimated_calls,
+        "estimatedCalls": spending.total.estimated_calls,
         "byPrompt": {name: _use_document(use) for name, use in spending.by_prompt.items()},
         "byCaller": {name: _use_document(use) for name, use in spending.by_caller.items()},
     }
@@ -104,27 +123,29 @@ def _describe(report: BudgetReport, window: str) -> str:
     parts = [table(["budget per", *measures, "resets"], rows, empty="There is no budget.")]
     for what, uses in {"prompt": spending.by_prompt, "caller": spending.by_caller}.items():
         lines = [
-            [name, use.calls, use.tokens, format_money(use.cost_micros)]
+            [name, use.calls, use.tokens, format_cost(use.cost_micros, use.unpriced_calls)]
             for name, use in uses.items()
         ]
         parts.append(table([f"this {window}, by {what}", *measures], lines, empty=""))
-    if spending.estimated_calls:
+    if spending.total.estimated_calls:
         parts.append(
-            f"Estimated, since their usage is not known: {spending.estimated_calls} of these calls."
+            f"Estimated, since their usage is not known: {spending.total.estimated_calls} "
+            "of these calls."
         )
     return "\n\n".join(filter(None, parts))
 
 
 def _budget_row(standing: Standing) -> list[str]:
-    def share(used: int, ceiling: int | None, spell: Callable[[int], str] = str) -> str:
-        return spell(used) if ceiling is None else f"{spell(used)} of {spell(ceiling)}"
+    def share(used: object, ceiling: object) -> str:
+        return str(used) if ceiling is None else f"{used} of {ceiling}"
 
     budget, used = standing.budget, standing.used
+    max_cost = None if budget.max_cost_micros is None else format_money(budget.max_cost_micros)
     return [
         _scope(budget) + ("" if budget.pk else " (manifest)"),
         share(used.calls, budget.max_calls),
         share(used.tokens, budget.max_tokens),
-        share(used.cost_micros, budget.max_cost_micros, format_money),
+        share(format_cost(used.cost_micros, used.unpriced_calls), max_cost),
         format_time(standing.resets_at_ms),
     ]
 
@@ -143,5 +164,10 @@ def _budget_document(budget: Budget) -> dict[str, object]:
     }
 
 
-def _use_document(use: Use) -> dict[str, int]:
-    return {"calls": use.calls, "tokens": use.tokens, "costMicros": use.cost_micros}
+def _use_document(use: Charges) -> dict[str, int]:
+    return {
+        "calls": use.calls,
+        "tokens": use.tokens,
+        "costMicros": use.cost_micros,
+        **given(unpricedCalls=use.unpriced_calls or None),
+    }

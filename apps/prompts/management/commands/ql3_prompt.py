@@ -101,7 +101,7 @@ def execute(options: Namespace) -> Report:
     caller = msgspec.structs.replace(
         local_caller(options.credential), request_id=request.request_id
     )
-    printer = AnswerPrinter()
+    printer = AnswerPrinter(outlives_reader=request.keep_ms is not None)
     try:
         live = request.stream and not options.json
         result = execute_locally(caller, request, printer.write if live else None)
@@ -111,6 +111,8 @@ def execute(options: Namespace) -> Report:
     finally:
         printer.finish()
     run, document = result.run, documents.executed(request.target, result)
+    if result.warning:
+        tell(result.warning)
     if options.usage and not options.json:
         tell(
             f"Usage: {describe_usage(run)} ({run.provider}, {run.model}, request {run.request_id})"

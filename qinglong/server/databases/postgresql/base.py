@@ -4,11 +4,11 @@ import select
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from django.db.backends.postgresql import base
 from gevent import monkey
 from psycopg.pq import TransactionStatus
 
 from qinglong.core.statements import Row
+from qinglong.databases.postgresql import base
 from qinglong.server.databases.pool import Pool, Pooled
 from qinglong.server.databases.postgresql.pipeline import Pipeline, Statement
 

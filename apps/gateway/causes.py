@@ -1,0 +1,229 @@
+"""Why providers refuse a call, and the signs by which each cause is known.
+
+To teach it a new error, add a phrase or a label to a sign, or a sign to `SIGNS`.
+"""
+
+from collections.abc import Callable, Collection
+from typing import Literal
+
+import msgspec
+
+from apps.gateway.calls import Call
+from apps.gateway.vendors import structured_mode, token_limit_field
+from qinglong.core.hints import Hint, Suggestion, suggest, suggest_in_project
+from qinglong.core.refusals import Reason
+
+
+class Cause(msgspec.Struct, frozen=True):
+    # Follows "Provider NAME". It may hold {model}.
+    problem: str
+    fix: Callable[[Call], Hint | None] = lambda call: None
+    reason: Reason = Reason.PROVIDER_REJECTED
+
+    @property
+    def may_follow_work(self) -> bool:
+        return self.reason is Reason.OUTCOME_UNKNOWN
+
+
+class Sign(msgspec.Struct, frozen=True):
+    """It needs one of its labels or phrases, if it has any, and all else that it names."""
+
+    cause: Cause
+    # Sought within the error's type, code and status, and in "param:NAME". All in lower case.
+    labels: tuple[str, ...] = ()
+    # Sought within its message.
+    phrases: tuple[str, ...] = ()
+    statuses: Collection[int] = range(400, 500)
+    hosts: str = "*"
+    api: str | None = None
+
+
+def option_fix(call: Call, *option: str) -> Suggestion:
+    return suggest("provider update", call.provider.name, "--for-model", call.model, *option)
+
+
+def reasoning_first_fix(call: Call) -> Hint:
+    lead = "This model's text begins with its reasoning. To keep that out of streams too:"
+    return msgspec.structs.replace(option_fix(call, "--reasoning-first"), lead=lead)
+
+
+def weaker_format_fix(call: Call) -> Hint:
+    is_json_mode = structured_mode(call) == "json"
+    return option_fix(call, "--structured-output", "none" if is_json_mode else "json")
+
+
+def other_limit_field_fix(call: Call) -> Hint:
+    return option_fix(call, "--token-limit-field", other_limit_field(call))
+
+
+def other_limit_field(call: Call) -> Literal["max_tokens", "max_completion_tokens"]:
+    return "max_completion_tokens" if token_limit_field(call) == "max_tokens" else "max_tokens"
+
+
+_SEND_LESS = "Send less, or lower --max-output-tokens."
+_SEND_LATER = "Send the same request id again later."
+
+OUTPUT_LIMIT_REACHED = Cause(
+    "reached the token limit before the answer was finished",
+    lambda call: "Raise --max-output-tokens, and use a new request id.",
+    Reason.OUTCOME_UNKNOWN,
+)
+GENERATION_REJECTED = Cause(
+    "rejected what its model wrote",
+    lambda call: "Try a new request id, a higher --max-output-tokens, or another model.",
+    Reason.OUTCOME_UNKNOWN,
+)
+FILTERED = Cause("blocked the request with a content filter", reason=Reason.OUTCOME_UNKNOWN)
+TOO_LONG = Cause("finds the prompt too long", lambda call: _SEND_LESS)
+TOO_LONG_AND_BILLED = msgspec.structs.replace(TOO_LONG, reason=Reason.OUTCOME_UNKNOWN)
+LIMIT_TOO_HIGH = Cause(
+    "allows {model} fewer output tokens than were asked for",
+    lambda call: "Lower --max-output-tokens, or maxOutputTokens in the prompt.",
+)
+RATE_LIMITED = Cause(
+    "is limiting the rate of calls", lambda call: _SEND_LATER, Reason.PROVIDER_RATE_LIMITED
+)
+OVERLOADED = Cause("is overloaded", lambda call: _SEND_LATER, Reason.PROVIDER_OVERLOADED)
+NO_CREDIT = Cause(
+    "has no credit left for this account",
+    lambda call: "Top up the account, or raise its spending limit.",
+)
+WRONG_KEY = Cause(
+    "rejected the key", lambda call: suggest_in_project("provider set-key", call.provider.name)
+)
+NO_ACCESS = Cause(
+    "denies this key access", lambda call: "Check the key's permissions, region and billing."
+)
+PROXY_REFUSES = Cause(
+    "lies behind a proxy that refuses us",
+    lambda call: suggest("provider update", call.provider.name, "--proxy-stdin"),
+)
+UNKNOWN_MODEL = Cause(
+    "does not know model {model}",
+    lambda call: suggest("provider update", call.provider.name, "--model", "MODEL"),
+)
+NO_SUCH_API = Cause(
+    "has no such API at its URL",
+    lambda call: suggest(
+        "provider update",
+        call.provider.name,
+        "--base-url",
+        "URL",
+        lead="Check the base URL, which often ends in /v1:",
+    ),
+)
+NO_TEMPERATURE = Cause(
+    "does not take that temperature for {model}", lambda call: option_fix(call, "--no-temperature")
+)
+NO_SCHEMA = Cause("does not take a schema for its answer", weaker_format_fix)
+OTHER_LIMIT_FIELD = Cause("wants the token limit under another name", other_limit_field_fix)
+NO_STREAM_OPTIONS = Cause(
+    "does not take stream_options", lambda call: option_fix(call, "--no-stream-usage")
+)
+NO_STREAM = Cause("does not stream {model}", lambda call: "Run it with --no-stream.")
+NEEDS_STREAM = Cause("serves {model} only as a stream", lambda call: "Run it with --stream.")
+NO_SYSTEM_ROLE = Cause(
+    "takes no system message for {model}",
+    lambda call: 'Change the prompt\'s {{role "system"}} to {{role "user"}}.',
+)
+
+# These are refused at the door, whatever their text quotes.
+_AFTER_WORK = frozenset(range(400, 500)) - {401, 402, 407, 429}
+_BAD_REQUEST = (400, 422)
+
+# The first that matches counts. Those that may follow work come first: a doubt must not free an id.
+SIGNS = [
+    Sign(
+        OUTPUT_LIMIT_REACHED,
+        labels=("max_tokens_exceeded",),  # OpenRouter
+        phrases=("could not finish the message", "not be finished", "output limit was reached"),
+        statuses=_AFTER_WORK,
+    ),
+    Sign(
+        GENERATION_REJECTED,
+        labels=("failed_generation", "json_validate_failed", "tool_use_failed", "parse_failed"),
+        phrases=("failed to generate", "model produced invalid", "generated json"),
+        statuses=_AFTER_WORK,
+    ),
+    Sign(GENERATION_REJECTED, statuses=[424]),  # Bedrock
+    Sign(
+        FILTERED,
+        labels=("filter", "inspection", "policy", "moderation", "safety", "refusal"),
+        phrases=(
+            *("content filter", "content management", "usage policy"),  # Anthropic, Azure, OpenAI
+            *("content exists risk", "inappropriate content"),  # DeepSeek, Qwen
+            *("was flagged", "blocked by guardrail"),  # OpenRouter, Mistral
+        ),
+        statuses=_AFTER_WORK,
+    ),
+    Sign(TOO_LONG_AND_BILLED, labels=("context_length_exceeded",), api="azure"),
+    # Qwen uses OpenAI's code for an empty account to mean a limit for each minute.
+    Sign(RATE_LIMITED, statuses=[429], hosts="*.aliyuncs.com"),
+    Sign(RATE_LIMITED, phrases=("allocated quota", "aliyun", "alibabacloud"), statuses=[429]),
+    Sign(
+        NO_CREDIT,
+        labels=(
+            *("insufficient_quota", "credit_balance", "spend_limit", "usage_limit"),  # OpenAI
+            *("arrearage", "freetieronly", "blocked_api_access"),  # Qwen, Groq
+        ),
+        phrases=(
+            *("credit balance", "api usage limits", "spend limit"),  # Anthropic
+            *("credits are depleted", "spending cap", "requires billing"),  # Gemini, Vertex
+            "key limit exceeded",  # OpenRouter
+        ),
+    ),
+    Sign(NO_CREDIT, statuses=[402]),
+    Sign(RATE_LIMITED, statuses=[429]),
+    Sign(OVERLOADED, statuses=[498]),  # Groq
+    Sign(WRONG_KEY, statuses=[401]),
+    Sign(WRONG_KEY, phrases=("api key",), statuses=[400]),  # Gemini
+    Sign(WRONG_KEY, phrases=("api key is valid", "invalid api key"), statuses=[403]),  # Bedrock
+    Sign(PROXY_REFUSES, statuses=[407]),
+    Sign(
+        TOO_LONG,
+        labels=("context_length_exceeded", "exceed_context_size"),  # OpenAI, llama.cpp
+        phrases=(
+            *("context length", "context window", "max_model_len"),  # vLLM, Mistral and others
+            *("prompt is too long", "exceed context limit"),  # Anthropic
+            *("input is too long", "input token count"),  # Bedrock, Gemini
+            *("range of input length", "`inputs` tokens"),  # Qwen, Together
+            "'max_completion_tokens' is too large",  # vLLM
+        ),
+    ),
+    Sign(TOO_LONG, statuses=[413]),
+    Sign(TOO_LONG, statuses=[403], hosts="api.together.*"),
+    Sign(
+        LIMIT_TOO_HIGH,
+        phrases=(
+            *("tokens is too large", "maximum allowed number of output"),  # OpenAI, Anthropic
+            *("range of max_tokens", "exceeds the model limit"),  # DeepSeek, Qwen, Bedrock
+        ),
+    ),
+    Sign(NO_TEMPERATURE, ("param:temperature",), ("temperature",), _BAD_REQUEST),
+    Sign(
+        NO_SCHEMA,
+        labels=("param:response_format",),
+        phrases=("response_format", "response format", "output_config", "union types"),
+        statuses=_BAD_REQUEST,
+    ),
+    Sign(OTHER_LIMIT_FIELD, phrases=("max_completion_tokens",), statuses=_BAD_REQUEST),
+    Sign(NO_STREAM_OPTIONS, phrases=("stream_options",), statuses=_BAD_REQUEST),
+    Sign(NEEDS_STREAM, ("streaming_required",), ("only support stream",), _BAD_REQUEST),
+    Sign(NO_SYSTEM_ROLE, phrases=("system role not", "developer instruction is not")),
+    Sign(
+        UNKNOWN_MODEL,
+        labels=(
+            *("model_not_found", "modelnotfound", "deploymentnotfound", "model_decommissioned"),
+            *("invalid_model", "unknown_model", "model_not_available", "param:model"),
+        ),
+        phrases=(
+            *("model not exist", "model names", "not a valid model"),  # DeepSeek, OpenRouter
+            *("model identifier is invalid", "end of its life"),  # Bedrock
+            *("invalid model", "unknown model", "publisher model", "no endpoints found"),
+        ),
+    ),
+    Sign(UNKNOWN_MODEL, phrases=("model",), statuses=[404, 410]),
+    Sign(NO_ACCESS, labels=("failed_precondition",)),  # Gemini
+    Sign(NO_ACCESS, statuses=[403]),
+    Sign(NO_SUCH_API, statuses=[404, 405]),
+]

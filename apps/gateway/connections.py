@@ -1,0 +1,162 @@
+"""Connections to providers, each held to one total deadline.
+
+httpx times each read on its own, so a trickling reply would never end. A ProviderConnection
+knows its socket, which is shut down when the deadline passes.
+"""
+
+import socket
+import ssl
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager, suppress
+from functools import lru_cache, partial
+from typing import Any
+
+import httpx
+
+from apps.secrets.routes import Route
+from qinglong.core.watchdog import watchdog
+
+CONNECT_TIMEOUT_SECONDS = 10
+LOOKUP_TIMEOUT_SECONDS = 3
+# So little that parsing it, however it is framed, takes about one turn.
+_READ_BYTES = 2048
+_TURN_SECONDS = 0.003
+# Not zero, after which gevent would run this again before it looked at any socket.
+_PAUSE_SECONDS = 0.0001
+# A connection that the provider has just closed fails like a lost answer, and uses up the id.
+MAX_IDLE_SECONDS = 0.9
+
+
+class ProviderConnection:
+    def __init__(self, origin: str, route: Route) -> None:
+        self.destination = (origin, route)
+        self.idle_since = 0.0
+        self.sent = False
+        self.expired = False
+        self._connect_seconds: float = CONNECT_TIMEOUT_SECONDS
+        self._busy_seconds, self._last_read_at = 0.0, time.monotonic()
+        self._socket: socket.socket | None = None
+        self._transport = httpx.HTTPTransport(
+            verify=_tls_context(route.ca_certificates, secure=origin.startswith("https:")),
+            proxy=route.proxy_url or None,
+            trust_env=False,
+        )
+
+    @contextmanager
+    def within(self, seconds: float) -> Iterator[None]:
+        """Hold all the requests of one call to a deadline."""
+        self.sent = self.expired = False
+        self._connect_seconds = min(seconds, CONNECT_TIMEOUT_SECONDS)
+        with watchdog(seconds, self._expire):
+            yield
+
+    def post(self, url: str, headers: dict[str, str], body: bytes) -> closing[httpx.Response]:
+        """Send once: the transport neither retries nor follows redirects."""
+        return self._send("POST", url, headers, body, read_seconds=None)
+
+    def get(self, url: str, headers: dict[str, str]) -> closing[httpx.Response]:
+        return self._send("GET", url, headers, None, read_seconds=LOOKUP_TIMEOUT_SECONDS)
+
+    def close(self) -> None:
+        self._transport.close()
+
+    def _send(
+        self,
+        method: str,
+        url: str,
+        headers: dict[str, str],
+        body: bytes | None,
+        *,
+        read_seconds: float | None,
+    ) -> closing[httpx.Response]:
+        timeout = {"connect": self._connect_seconds, "read": read_seconds}
+        extensions = {"timeout": timeout, "trace": self._trace}
+        request = httpx.Request(
+            method, _parsed(url), headers=headers, content=body, extensions=extensions
+        )
+        return closing(self._transport.handle_request(request))
+
+    def _trace(self, event: str, details: dict[str, Any]) -> None:
+        if event.endswith(("connect_tcp.complete", "start_tls.complete")):
+            stream = details["return_value"]
+            self._socket = stream.get_extra_info("socket")
+            stream.read = partial(self._read_in_turns, stream.read)
+        elif event.endswith("send_request_headers.started"):
+            if self.expired:
+                raise httpx.ConnectTimeout("The deadline passed while connecting.")
+            self._busy_seconds, self._last_read_at = 0.0, time.monotonic()
+            # A proxy's CONNECT and a look-up pass here too, and are not the call.
+            self.sent |= details["request"].method == b"POST"
+
+    def _read_in_turns(
+        self, read: Callable[..., bytes], max_bytes: int, timeout: Any = None
+    ) -> bytes:
+        """A socket that always has more never waits, so a worker's other requests would starve."""
+        self._busy_seconds += time.monotonic() - self._last_read_at
+        if self._busy_seconds > _TURN_SECONDS:
+            self._busy_seconds = 0.0
+            time.sleep(_PAUSE_SECONDS)
+        if self.expired:
+            raise httpx.ReadTimeout("The deadline passed.")
+        try:
+            return read(min(max_bytes, _READ_BYTES), timeout)
+        finally:
+            self._last_read_at = time.monotonic()
+
+    def _expire(self) -> None:
+        self.expired = True
+        if self._socket:
+            with suppress(OSError):
+                # Not SSLSocket's own method, which drops TLS before it closes.
+                socket.socket.shutdown(self._socket, socket.SHUT_RDWR)
+
+
+_parsed = lru_cache(maxsize=128)(httpx.URL)
+
+_idle: list[ProviderConnection] = []
+_idle_lock = threading.Lock()
+
+
+@contextmanager
+def borrow_connection(origin: str, route: Route) -> Iterator[ProviderConnection]:
+    connection = _take_idle((origin, route)) or ProviderConnection(origin, route)
+    try:
+        yield connection
+    except BaseException:
+        connection.close()
+        raise
+    if connection.expired:
+        connection.close()
+        return
+    with _idle_lock:
+        connection.idle_since = time.monotonic()
+        _idle.append(connection)
+
+
+def close_connections() -> None:
+    with _idle_lock:
+        while _idle:
+            _idle.pop().close()
+
+
+def _take_idle(destination: tuple[str, Route]) -> ProviderConnection | None:
+    oldest_usable = time.monotonic() - MAX_IDLE_SECONDS
+    with _idle_lock:
+        while _idle and _idle[0].idle_since < oldest_usable:
+            _idle.pop(0).close()
+        for index in reversed(range(len(_idle))):
+            if _idle[index].destination == destination:
+                return _idle.pop(index)
+    return None
+
+
+@lru_cache(maxsize=32)
+def _tls_context(ca_certificates: str, *, secure: bool) -> ssl.SSLContext:
+    if ca_certificates:
+        return ssl.create_default_context(cadata=ca_certificates)
+    if secure:
+        return httpx.create_ssl_context(trust_env=False)
+    # httpx insists on a context. This one trusts nobody, and saves loading every CA.
+    return ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)

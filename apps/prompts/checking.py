@@ -1,0 +1,188 @@
+"""Trying a provider with tiny real calls, to tell a wrong URL, key, model and setting apart."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+
+import msgspec
+from msgspec.structs import replace
+
+from apps.access.callers import Caller
+from apps.access.feature import require_ai_active
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.gateway import causes
+from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, UnexplainedFailure
+from apps.gateway.causes import Cause
+from apps.gateway.client import Exchange
+from apps.gateway.editing import as_target, declared_provider
+from apps.gateway.manifest import MAX_OUTPUT_BYTES, read_manifest
+from apps.gateway.routing import choose, project_policy
+from apps.packages.content import Message, Prompt
+from apps.packages.publications import find_publication, open_publication
+from apps.prompts.requests import Target, prompt_not_found
+from apps.secrets.provider_keys import open_key, usable_binding
+from apps.secrets.routes import find_route, open_route
+from qinglong.core.clock import SECOND_MS, now_ms
+from qinglong.core.database import release_connection
+from qinglong.core.hints import Hint, suggest
+from qinglong.core.identifiers import MODEL_NAME
+from qinglong.core.refusals import Reason, Refusal, Spent
+
+_TIMEOUT_MS = 30 * SECOND_MS
+_FEW_TOKENS = 16
+_ROOM_TO_REASON_TOKENS = 1024
+
+Send = Callable[[Call], Reply]
+
+
+class Trial(msgspec.Struct, frozen=True, kw_only=True):
+    """The settings to try, beyond the plainest call."""
+
+    model: str | None = None
+    prompt: str | None = None
+    temperature: float | None = None
+    max_output_tokens: int | None = None
+    stream: bool = False
+
+
+class CheckedProvider(msgspec.Struct, frozen=True):
+    model: str
+    echoed_model: str | None
+    elapsed_ms: int
+    settings: list[str]
+    advice: Hint | None
+
+
+def check_provider(*, caller: Caller, project_id: str, name: str, trial: Trial) -> CheckedProvider:
+    # Not for operators: these calls are outside every budget.
+    action = Action(
+        caller, "provider.check", project_id, Permission.SECRET_MANAGE, target=as_target(name)
+    )
+    with action.reading() as decision:
+        require_ai_active(decision)
+        manifest = read_manifest()
+        origin = declared_provider(manifest, name).origin
+        binding = usable_binding(project_id=project_id, provider=name, origin=origin)
+        route = open_route(find_route(name))
+        prompt = _published_prompt(project_id, trial.prompt) if trial.prompt else None
+        provider, model = choose(
+            manifest,
+            project_policy(manifest, project_id),
+            provider=name,
+            model=trial.model and MODEL_NAME.check(trial.model, "model's name"),
+            prompt_model=prompt.model if prompt else None,
+        )
+    release_connection()
+
+    def send(call: Call) -> Reply:
+        deadline_at_ms = now_ms() + _TIMEOUT_MS
+        exchange = Exchange(call, key=open_key(binding), route=route, deadline_at_ms=deadline_at_ms)
+        try:
+            list(exchange.pieces())
+        except Failure as failure:
+            # A model that reasons spends these few tokens on that, yet has taken the call.
+            if failure.spent is not Spent.YES and not isinstance(failure, OutputLimitReached):
+                raise
+        return exchange.reply
+
+    plainest = Call(
+        provider=provider,
+        model=model,
+        messages=[Message("user", "Say OK.")],
+        max_output_tokens=_FEW_TOKENS,
+        max_output_bytes=MAX_OUTPUT_BYTES,
+    )
+    started_at_ms = now_ms()
+    reply = _send_plainest(send, plainest)
+    elapsed_ms = now_ms() - started_at_ms
+    settings = [_try_setting(send, *each) for each in _settings(plainest, trial, prompt)]
+    advice = _advice_on_reasoning(send, plainest, reply)
+    return CheckedProvider(model, reply.echoed_model, elapsed_ms, settings, advice)
+
+
+def _published_prompt(project_id: str, text: str) -> Prompt:
+    target = Target.parse(project_id, text)
+    target.check()
+    package = open_publication(find_publication(project_id, target.package_name)).package
+    if prompt := package.prompt(target.prompt_id):
+        return prompt
+    raise prompt_not_found(target)
+
+
+def _send_plainest(send: Send, call: Call) -> Reply:
+    name = call.provider.name
+    try:
+        return send(call)
+    except UnexplainedFailure as failure:
+        failure.hint = _remedy_for(send, call)
+        raise
+    except Failure as failure:
+        if failure.reason is not Reason.PROVIDER_BAD_REPLY:
+            raise
+        raise Refusal(
+            failure.reason,
+            f"Something answers at the URL of provider {name}, but not as a model's API does.",
+            hint=suggest("provider update", name, "--base-url", "URL"),
+        ) from None
+
+
+def _remedy_for(send: Send, call: Call) -> Hint:
+    remedies = []
+    if call.provider.api != "anthropic":
+        renamed = replace(call.options, token_limit_field=causes.other_limit_field(call))
+        remedies.append((renamed, causes.other_limit_field_fix(call)))
+    if call.options.extra_body:
+        emptied = replace(call.options, extra_body={})
+        remedies.append((emptied, causes.option_fix(call, "--extra-body", "{}")))
+    for options, fix in remedies:
+        provider = replace(call.provider, model_options={call.model: options})
+        with suppress(Failure):
+            send(replace(call, provider=provider))
+            return fix
+    return (
+        "It rejects even the plainest call. Compare the model's name, the base URL and --api with "
+        "its documentation, and look at the account's page."
+    )
+
+
+def _settings(call: Call, trial: Trial, prompt: Prompt | None) -> Iterator[tuple[str, Call, Cause]]:
+    """Each setting's name, a call that adds it to those before, and what a rejection means."""
+    temperature, limit = trial.temperature, trial.max_output_tokens
+    if prompt:
+        temperature = prompt.temperature if temperature is None else temperature
+        limit = limit or prompt.max_output_tokens
+    if temperature is not None:
+        call = replace(call, temperature=temperature)
+        yield "the temperature", call, causes.NO_TEMPERATURE
+    if prompt and prompt.dotprompt and re.search(r"""role\s+["']system""", prompt.template):
+        call = replace(call, messages=[Message("system", "Be brief."), *call.messages])
+        yield "a system message", call, causes.NO_SYSTEM_ROLE
+    if prompt and prompt.output_schema is not None:
+        call = replace(call, output_schema=prompt.output_schema)
+        yield "the output schema", call, causes.NO_SCHEMA
+    if trial.stream:
+        call = replace(call, stream=True)
+        cause = causes.NO_STREAM if call.options.stream_usage is False else causes.NO_STREAM_OPTIONS
+        yield "streaming", call, cause
+    if limit:
+        yield "the token limit", replace(call, max_output_tokens=limit), causes.LIMIT_TOO_HIGH
+
+
+def _try_setting(send: Send, name: str, call: Call, cause: Cause) -> str:
+    try:
+        send(call)
+    except UnexplainedFailure as failure:
+        message = f"Provider {call.provider.name} {cause.problem.format(model=call.model)}."
+        raise Refusal(failure.reason, message, hint=cause.fix(call)) from None
+    return name
+
+
+def _advice_on_reasoning(send: Send, call: Call, reply: Reply) -> Hint | None:
+    if call.options.reasoning_first is not None:
+        return None
+    if reply.finish == "length" and reply.text.strip() and not reply.had_unopened_reasoning:
+        # So many words for "OK" may be reasoning, which only its closing tag gives away.
+        with suppress(Failure):
+            reply = send(replace(call, max_output_tokens=_ROOM_TO_REASON_TOKENS))
+    return causes.reasoning_first_fix(call) if reply.had_unopened_reasoning else None

@@ -1,0 +1,32 @@
+"""Recognizing the retry of a client that sends no request id, as the OpenAI SDK does by default."""
+
+import msgspec
+from django.db.models import Q
+
+from apps.prompts.models import Run, RunStatus
+from apps.prompts.requests import Request
+from qinglong.core.clock import MINUTE_MS, now_ms
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Spent
+
+# Beyond the longest call, and the pause that a client makes after it.
+_RETRY_WINDOW_MS = 15 * MINUTE_MS
+
+
+def retry_digest(request: Request) -> str:
+    keys = KeyringFile.DIGESTS.read()
+    return keys.mac(request.fingerprint(request.values(list), with_id=False), keys.active)
+
+
+def as_first_sent(request: Request, identity_id: int) -> Request:
+    """Give a retry the id of the caller's same request whose answer never reached them."""
+    if not request.earlier_sends:
+        return request
+    runs = Run.objects.filter(
+        Q(status__in=[RunStatus.RUNNING, RunStatus.CANCELLED]) | Q(lost=True),
+        retry_digest=retry_digest(request),
+        identity_id=identity_id,
+        admitted_at_ms__gt=now_ms() - _RETRY_WINDOW_MS,
+    )
+    first = runs.exclude(spent=Spent.NO).order_by("admitted_at_ms").last()
+    return msgspec.structs.replace(request, request_id=first.request_id) if first else request

@@ -1,0 +1,88 @@
+"""Naming what is wrong with the database. The driver's text can quote rows, hosts and passwords."""
+
+from django.db import Error, NotSupportedError, connection
+
+from qinglong.core.hints import Hint, suggest
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.root import paths
+
+
+class StorageFault(Refusal):
+    """The database failed, so there is nowhere to record this refusal."""
+
+    def __init__(self, message: str, *, hint: Hint | None = None) -> None:
+        super().__init__(
+            Reason.UNAVAILABLE, message, hint=hint or suggest("doctor"), retry_after_seconds=2
+        )
+
+
+# Words in libpq's error, which has no code while it connects. The first that matches counts.
+_CONNECTION_FAULTS = {
+    "root certificate file": (
+        "The file of authorities for PostgreSQL's certificate cannot be read.",
+        "Name it in QL3_DATABASE_URL, as in ?sslmode=verify-full&sslrootcert=/etc/ssl/db-ca.pem",
+    ),
+    "certificate verify failed": (
+        "PostgreSQL's certificate is not from an authority that this host trusts.",
+        "Name yours in QL3_DATABASE_URL, as in ?sslmode=verify-full&sslrootcert=/etc/ssl/db-ca.pem",
+    ),
+    "does not match host name": (
+        "PostgreSQL's certificate is for another host name.",
+        "Use the certificate's name in QL3_DATABASE_URL.",
+    ),
+    "does not support SSL": (
+        "PostgreSQL offers no TLS, and QL3_DATABASE_URL asks for it.",
+        "Set ssl = on in the server's postgresql.conf.",
+    ),
+    "password": (
+        "PostgreSQL refused the user or the password.",
+        "Correct them in QL3_DATABASE_URL.",
+    ),
+    "pg_hba.conf": (
+        "PostgreSQL does not let this host in.",
+        "Allow it in the server's pg_hba.conf.",
+    ),
+    "does not exist": (
+        "PostgreSQL has no such database or role.",
+        "Correct their names in QL3_DATABASE_URL.",
+    ),
+    "read-only": (
+        "PostgreSQL is read-only, as a standby is.",
+        "Point QL3_DATABASE_URL at the primary, or promote the synchronous standby.",
+    ),
+}
+_UNREACHABLE = (
+    "PostgreSQL cannot be reached.",
+    "Start it, or correct the host, port and TLS settings in QL3_DATABASE_URL.",
+)
+_READ_ONLY_TRANSACTION, _NO_PRIVILEGE = "25006", "42501"
+
+
+def is_bad_statement(error: Error) -> bool:
+    """Wrong syntax, or an unknown table or column: a bug, unless the schema is out of date."""
+    code = _code_of(error) or ""
+    return code == "SQLITE_ERROR" or (code.startswith("42") and code != _NO_PRIVILEGE)
+
+
+def describe_fault(error: Error) -> StorageFault:
+    code = _code_of(error)
+    if connection.vendor == "sqlite" and not paths().database.exists():
+        restoring = suggest("restore FILE", lead="If it is lost, move the root aside, then:")
+        hint = restoring if paths().credential.exists() else suggest("init")
+        return StorageFault("This root has no database.", hint=hint)
+    if is_bad_statement(error):
+        return StorageFault("The database's schema is not up to date.", hint=suggest("migrate"))
+    if code is None and isinstance(error, NotSupportedError):
+        # Django's own words, which name the version that it needs and the one that it found.
+        return StorageFault(str(error), hint="Upgrade the database.")
+    if code == _READ_ONLY_TRANSACTION or (code is None and connection.vendor == "postgresql"):
+        text = str(error.__cause__ or error)
+        known = (fault for words, fault in _CONNECTION_FAULTS.items() if words in text)
+        message, advice = next(known, _UNREACHABLE)
+        return StorageFault(message, hint=advice)
+    return StorageFault(f"The database failed with {code}." if code else "The database is busy.")
+
+
+def _code_of(error: Error) -> str | None:
+    cause = error.__cause__
+    return getattr(cause, "sqlstate", None) or getattr(cause, "sqlite_errorname", None)
