@@ -3,25 +3,28 @@
 from django.conf import settings
 from django.urls import URLPattern, URLResolver, include, path
 
+from apps.doors.rest.routes import all_operations, routes_for
 from qinglong.server import api_docs, health, metrics
 
-handler400 = "apps.access.http.responses.bad_request"
-handler404 = "apps.access.http.responses.route_not_found"
-handler500 = "apps.access.http.responses.internal_error"
+handler400 = "apps.doors.rest.responses.bad_request"
+handler404 = "apps.doors.rest.responses.route_not_found"
+handler500 = "apps.doors.rest.responses.internal_error"
 
 _PROJECT = "api/v3/projects/<project_id>/"
 
 urlpatterns: list[URLPattern | URLResolver] = []
 
 if settings.QL3_CLUSTER_AI_ENABLED:
-    urlpatterns.append(path(_PROJECT, include("apps.prompts.http.urls")))
+    urlpatterns.append(path(_PROJECT, include("apps.doors.rest.prompt_urls")))
 
 urlpatterns += [
-    path(_PROJECT, include("apps.packages.urls")),
+    *routes_for(
+        [each for each in all_operations() if settings.QL3_CLUSTER_AI_ENABLED or not each.needs_ai]
+    ),
     path("livez", health.live, name="livez"),
     path("readyz", health.ready, name="readyz"),
     path("metrics", metrics.export, name="metrics"),
     path("api/v3/openapi.json", api_docs.document, name="openapi"),
     path("api/v3/docs", api_docs.page, name="api-docs"),
-    path("", include("apps.console.urls")),
+    path("", include("apps.doors.admin.urls")),
 ]

@@ -7,7 +7,6 @@ import signal
 import pytest
 from hypothesis import settings as hypothesis_settings
 
-from tests.support.isolation import set_up_django
 from tests.support.postgres import Cluster, find_programs
 from tests.support.provider import FakeProvider
 from tests.support.server import Server
@@ -15,7 +14,6 @@ from tests.support.site import Site
 
 DATABASES = ["sqlite", "postgresql"]
 
-set_up_django()
 
 # A shell has its background jobs ignore SIGINT, and the commands under test would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -72,7 +70,14 @@ def postgresql_template(tmp_path_factory, postgres):
 
 
 @pytest.fixture
-def bare_site(request, database, tmp_path):
+def own_databases(django_db_blocker):
+    """Each test has a root and a database of its own, and not pytest-django's shared one."""
+    with django_db_blocker.unblock():
+        yield
+
+
+@pytest.fixture
+def bare_site(request, database, tmp_path, own_databases):
     """An installation just after `ql3 init`."""
     from tests.support.in_process import InProcessSite
 

@@ -5,6 +5,15 @@ from django.db.models import Exists, OuterRef, QuerySet
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.models import Credential, Identity, IdentityType, RoleBinding
+from apps.access.operations import (
+    GrantRole,
+    IdentityState,
+    ListMembers,
+    Member,
+    Members,
+    RevokeRole,
+    RoleChange,
+)
 from apps.access.policy import Decision, Denial
 from apps.access.roles import Permission, Role
 from qinglong.core.clock import now_ms
@@ -13,41 +22,39 @@ from qinglong.core.identifiers import ID, IDENTITY_NAME, mention
 from qinglong.core.refusals import invalid
 
 
-def grant_role(
-    *, caller: Caller, project_id: str, name: str, role: Role, identity_type: str | None = None
-) -> RoleBinding:
-    """Give an identity its role in the project, creating the identity if it is new."""
-    action = Action(
-        caller, "role.grant", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
-    )
-    action.detail = f"role={role}"
+def grant_role(caller: Caller, asked: GrantRole) -> RoleChange:
+    action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
+    action.detail = f"role={asked.role}"
     with action.changing() as decision:
-        check_not_above(decision, role)
+        check_not_above(decision, asked.role)
         identity, _ = Identity.objects.get_or_create(
-            name=IDENTITY_NAME.check(name, "name"),
-            defaults={"type": identity_type or IdentityType.USER, "password": "!"},
+            name=asked.name, defaults={"type": asked.type or IdentityType.USER, "password": "!"}
         )
         action.target = identity.name
-        if identity_type not in (None, identity.type):
-            raise invalid(f"{name} is of type {identity.type}.", hint="Choose another name.")
-        return _change_role(decision, project_id, identity, role)
+        if asked.type not in (None, identity.type):
+            raise invalid(f"{asked.name} is of type {identity.type}.", hint="Choose another name.")
+        return _change_role(decision, asked.project_id, identity, Role(asked.role))
 
 
-def revoke_role(*, caller: Caller, project_id: str, name: str) -> RoleBinding:
-    action = Action(
-        caller, "role.revoke", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
-    )
+def revoke_role(caller: Caller, asked: RevokeRole) -> RoleChange:
+    action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
     with action.changing() as decision:
-        identity = find_binding(project_id, name).identity
+        identity = find_binding(asked.project_id, asked.name).identity
         action.target = identity.name
         # Repeating a revocation writes again, so that its commit is confirmed again.
-        return _change_role(decision, project_id, identity, None)
+        return _change_role(decision, asked.project_id, identity, None)
 
 
-def list_members(*, caller: Caller, project_id: str) -> list[RoleBinding]:
-    with Action(caller, "role.list", project_id, Permission.AUDIT_READ).reading():
-        members = latest_bindings().filter(project_id=project_id, role__isnull=False)
-        return list(members.select_related("identity").order_by("identity__name"))
+def list_members(caller: Caller, asked: ListMembers) -> Members:
+    with Action.of(caller, asked, Permission.AUDIT_READ).reading():
+        bindings = latest_bindings().filter(project_id=asked.project_id, role__isnull=False)
+        if asked.after is not None:
+            bindings = bindings.filter(identity__name__gt=asked.after)
+        bindings = bindings.select_related("identity").order_by("identity__name")
+        members, next_name = asked.page(
+            map(_member, bindings[: asked.limit + 1]), lambda each: each.name
+        )
+    return Members(members, asked.project_id, next=next_name)
 
 
 def latest_bindings() -> QuerySet[RoleBinding]:
@@ -90,7 +97,7 @@ def append_binding(
 
 def _change_role(
     decision: Decision, project_id: str, identity: Identity, role: Role | None
-) -> RoleBinding:
+) -> RoleChange:
     members = latest_bindings().filter(project_id=project_id)
     current = members.filter(identity=identity).values_list("role", flat=True).first()
     check_not_above(decision, current)
@@ -106,4 +113,11 @@ def _change_role(
     if role is None or current is None:
         tokens = Credential.objects.filter(project_id=project_id, identity=identity)
         tokens.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
-    return append_binding(project_id, identity.id, role, changed_by_id=decision.subject.id)
+    binding = append_binding(project_id, identity.id, role, changed_by_id=decision.subject.id)
+    return RoleChange(identity.name, role, binding.version)
+
+
+def _member(binding: RoleBinding) -> Member:
+    identity = binding.identity
+    state: IdentityState = "active" if identity.is_active else "disabled"
+    return Member(identity.name, identity.type, str(binding.role), state)

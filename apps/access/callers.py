@@ -22,29 +22,45 @@ class Door(StrEnum):
     ADMIN = "admin_session"
 
 
+class ByToken(msgspec.Struct, frozen=True):
+    """A token from a header or a file, or None if there was none to be read."""
+
+    token: Token | None
+    lies_in_root: bool = False
+    # Why its file gave no token. The guard raises it, so that it is audited.
+    unreadable: Refusal | None = None
+
+
+class BySession(msgspec.Struct, frozen=True):
+    """The identity that has signed in to the admin, or None before anybody has."""
+
+    identity_id: int | None
+
+
 class Caller(msgspec.Struct, frozen=True, kw_only=True):
     door: Door
-    token: Token | None = None
-    # The admin has no token: it presents the identity that signed in.
-    identity_id: int | None = None
-    # Why a credential file gave no token. It is raised by the guard, so that it is audited.
-    unreadable: Refusal | None = None
-    # What is wrong with the request's form. Raised once the caller is known, and audited too.
-    malformed: Refusal | None = None
-    credential_in_root: bool = False
+    proof: ByToken | BySession
     request_id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     source_address: str | None = None
     event_id: str | None = None
     failure_event_id: str | None = None
 
+    @property
+    def token(self) -> Token | None:
+        return self.proof.token if isinstance(self.proof, ByToken) else None
 
-def local_caller(credential_file: Path | None, *, door: Door = Door.COMMAND) -> Caller:
+    @property
+    def identity_id(self) -> int | None:
+        return self.proof.identity_id if isinstance(self.proof, BySession) else None
+
+
+def local_caller(credential_file: Path | None) -> Caller:
     path = credential_file or paths().credential
     try:
         token = read_credential_file(path)
     except Refusal as refusal:
         if credential_file is None and not os.path.lexists(path):
             refusal.hint = suggest("access recover", lead="If it is lost:")
-        return Caller(door=door, unreadable=refusal)
+        return Caller(door=Door.COMMAND, proof=ByToken(None, unreadable=refusal))
     in_root = path.resolve().is_relative_to(paths().root.resolve())
-    return Caller(door=door, token=token, credential_in_root=in_root)
+    return Caller(door=Door.COMMAND, proof=ByToken(token, in_root))

@@ -1,15 +1,25 @@
 """Issuing, listing and revoking tokens."""
 
-from django.db.models import Q, QuerySet
+from django.db.models import Q, QuerySet, Subquery
 
 from apps.access.bindings import check_not_above, find_binding, latest_bindings
 from apps.access.callers import Caller
 from apps.access.guard import Action
-from apps.access.models import Credential, Pepper
-from apps.access.policy import Decision
+from apps.access.models import Credential, Identity, Pepper
+from apps.access.operations import (
+    IssuedToken,
+    IssueToken,
+    ListTokens,
+    RevokedTokens,
+    RevokeToken,
+    RevokeTokensOf,
+    Tokens,
+    TokenSummary,
+)
+from apps.access.policy import Decision, digest_of_token
 from apps.access.roles import Permission, Role
 from apps.access.tokens import Token
-from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.clock import DAY_MS, format_time, now_ms, parse_duration_ms
 from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.identifiers import ID
 from qinglong.core.keyrings import Keyring, KeyringFile
@@ -23,32 +33,29 @@ def live_credentials() -> QuerySet[Credential]:
     return Credential.objects.filter(unexpired, revoked_at_ms=None, pepper__retired=False)
 
 
-def issue_token(
-    *, caller: Caller, project_id: str, name: str, lifetime_ms: int
-) -> tuple[Credential, Token]:
-    action = Action(
-        caller, "credential.issue", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
-    )
+def issue_token(caller: Caller, asked: IssueToken) -> IssuedToken:
+    action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
     with action.changing() as decision:
+        lifetime_ms = parse_duration_ms(asked.expires)
         if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
             raise invalid(f"A token lives for more than 0s and at most {MAX_LIFETIME_DAYS}d.")
-        binding = find_binding(project_id, name)
-        action.target = name
+        binding = find_binding(asked.project_id, asked.name)
+        action.target = asked.name
         if binding.role is None:
-            hint = suggest_in_project("access grant", name, "ROLE")
-            raise invalid(f"The role of {name} has been revoked.", hint=hint)
+            hint = suggest_in_project("access grant", asked.name, "ROLE")
+            raise invalid(f"The role of {asked.name} has been revoked.", hint=hint)
         check_not_above(decision, binding.role)
-        token = Token.generate()
+        token, expires_at_ms = Token.generate(), now_ms() + lifetime_ms
         action.detail = f"credential={token.credential_id}"
-        credential = store_credential(
+        store_credential(
             token,
             identity_id=binding.identity_id,
             issuer_id=decision.subject.id,
             ceiling=decision.role,
-            project_id=project_id,
-            expires_at_ms=now_ms() + lifetime_ms,
+            project_id=asked.project_id,
+            expires_at_ms=expires_at_ms,
         )
-    return credential, token
+    return IssuedToken(token.credential_id, token.text, format_time(expires_at_ms))
 
 
 def store_credential(
@@ -70,10 +77,21 @@ def store_credential(
         project_id=project_id,
         expires_at_ms=expires_at_ms,
         pepper_id=peppers.active,
-        digest=token.digest(peppers, peppers.active),
+        digest=digest_of_token(token, peppers, peppers.active),
         issuer_id=issuer_id,
         ceiling=ceiling,
         created_at_ms=now_ms(),
+    )
+
+
+def store_root_credential(token: Token, owner: Identity) -> None:
+    store_credential(
+        token,
+        identity_id=owner.id,
+        issuer_id=owner.id,
+        ceiling=Role.OWNER,
+        project_id=None,
+        expires_at_ms=None,
     )
 
 
@@ -83,42 +101,43 @@ def require_unretired(peppers: Keyring, message: str) -> None:
         raise Refusal(Reason.UNAVAILABLE, message, hint="Bring this copy of the root up to date.")
 
 
-def list_credentials(*, caller: Caller, project_id: str) -> list[Credential]:
-    action = Action(caller, "credential.list", project_id, Permission.AUDIT_READ)
-    with action.reading() as decision:
-        credentials = within_reach(decision, project_id)
-        return list(
-            credentials.select_related("identity", "issuer", "pepper").order_by("created_at_ms")
-        )
+def list_tokens(caller: Caller, asked: ListTokens) -> Tokens:
+    with Action.of(caller, asked, Permission.AUDIT_READ).reading() as decision:
+        credentials = within_reach(decision, asked.project_id)
+        if asked.after is not None:
+            since = Subquery(credentials.filter(id=asked.after).values("created_at_ms"))
+            credentials = credentials.filter(
+                Q(created_at_ms__gt=since) | Q(created_at_ms=since, id__gt=asked.after)
+            )
+        credentials = credentials.select_related("identity", "issuer", "pepper")
+        ordered = credentials.order_by("created_at_ms", "id")[: asked.limit + 1]
+        tokens, next_id = asked.page(map(_summary, ordered), lambda token: token.id)
+    return Tokens(tokens, next=next_id)
 
 
-def revoke_token(*, caller: Caller, project_id: str, credential_id: str) -> list[str]:
-    if Token.parse(credential_id):
-        raise invalid(
-            "That is a whole token, not its id.",
-            hint=suggest_in_project("access revoke-token --stdin"),
-        )
-    action = _revocation(caller, project_id, None)
+def revoke_token(caller: Caller, asked: RevokeToken) -> RevokedTokens:
+    action = Action.of(caller, asked, Permission.POLICY_MANAGE)
     with action.changing() as decision:
-        ID.check(credential_id, "token id")
-        credentials = within_reach(decision, project_id).filter(id=credential_id)
+        credentials = within_reach(decision, asked.project_id).filter(id=asked.token_id)
         if not credentials.exists():
-            message = f"Project {project_id} has no token with that id."
+            message = f"Project {asked.project_id} has no token with that id."
             raise invalid(message, hint=suggest_in_project("access tokens"))
-        action.target = credential_id
-        if credentials.filter(project=None).exists():
+        action.target = asked.token_id
+        if credentials.filter(expires_at_ms=None).exists():
             message = "That is the root's own credential, which is replaced, not revoked."
             raise invalid(message, hint=suggest("access recover"))
-        return _revoke(decision, project_id, credentials)
+        return _revoke(decision, asked.project_id, credentials)
 
 
-def revoke_tokens_of(*, caller: Caller, project_id: str, name: str) -> list[str]:
-    action = _revocation(caller, project_id, ID.or_none(name))
+def revoke_tokens_of(caller: Caller, asked: RevokeTokensOf) -> RevokedTokens:
+    action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
     with action.changing() as decision:
-        identity_id = find_binding(project_id, name).identity_id
-        action.target = name
-        credentials = Credential.objects.filter(project_id=project_id, identity_id=identity_id)
-        return _revoke(decision, project_id, credentials)
+        identity_id = find_binding(asked.project_id, asked.name).identity_id
+        action.target = asked.name
+        credentials = Credential.objects.filter(
+            project_id=asked.project_id, identity_id=identity_id
+        )
+        return _revoke(decision, asked.project_id, credentials)
 
 
 def credential_state(credential: Credential) -> str:
@@ -129,10 +148,6 @@ def credential_state(credential: Credential) -> str:
     return "active"
 
 
-def _revocation(caller: Caller, project_id: str, target: str | None) -> Action:
-    return Action(caller, "credential.revoke", project_id, Permission.POLICY_MANAGE, target=target)
-
-
 def within_reach(decision: Decision, project_id: str) -> QuerySet[Credential]:
     reach = Q(project_id=project_id)
     if decision.subject.installation_owner:
@@ -140,11 +155,19 @@ def within_reach(decision: Decision, project_id: str) -> QuerySet[Credential]:
     return Credential.objects.filter(reach)
 
 
-def _revoke(decision: Decision, project_id: str, credentials: QuerySet[Credential]) -> list[str]:
+def _revoke(
+    decision: Decision, project_id: str, credentials: QuerySet[Credential]
+) -> RevokedTokens:
     holders = latest_bindings().filter(
         project_id=project_id, identity__in=credentials.values("identity")
     )
     for binding in holders:
         check_not_above(decision, binding.role)
     credentials.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
-    return sorted(credentials.values_list("id", flat=True))
+    return RevokedTokens(sorted(credentials.values_list("id", flat=True)))
+
+
+def _summary(credential: Credential) -> TokenSummary:
+    expires_at = format_time(credential.expires_at_ms) if credential.expires_at_ms else None
+    holder, state = credential.identity.name, credential_state(credential)
+    return TokenSummary(credential.id, holder, state, expires_at, credential.issuer.name)

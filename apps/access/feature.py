@@ -5,24 +5,26 @@ from django.db.models import F
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.models import Installation
+from apps.access.operations import ActivateFeature, DeactivateFeature, Feature, ReadFeature
 from apps.access.policy import Decision
 from apps.access.roles import Permission
 from qinglong.core.hints import suggest
+from qinglong.core.operations import Operation
 from qinglong.core.refusals import Reason, Refusal
 
 
-def read_feature(*, caller: Caller, project_id: str) -> Installation:
-    with Action(caller, "feature.read", project_id, Permission.RUN_READ, target="ai").reading():
-        return Installation.objects.get()
+def read_feature(caller: Caller, asked: ReadFeature) -> Feature:
+    with Action.of(caller, asked, Permission.RUN_READ, target="ai").reading():
+        return _feature()
 
 
-def set_feature(*, caller: Caller, active: bool, suspend_tokens: bool = False) -> Installation:
-    operation = "feature.activate" if active else "feature.deactivate"
-    with Action(caller, operation, None, Permission.INSTALLATION_MANAGE, target="ai").changing():
-        Installation.objects.update(ai_active=active, ai_version=F("ai_version") + 1)
-        if active or suspend_tokens:
-            Installation.objects.update(tokens_suspended=not active)
-        return Installation.objects.get()
+def activate_feature(caller: Caller, asked: ActivateFeature) -> Feature:
+    return _change(caller, asked, ai_active=True, tokens_suspended=False)
+
+
+def deactivate_feature(caller: Caller, asked: DeactivateFeature) -> Feature:
+    suspension = {"tokens_suspended": True} if asked.suspend_tokens else {}
+    return _change(caller, asked, ai_active=False, **suspension)
 
 
 def require_ai_active(decision: Decision) -> None:
@@ -30,3 +32,16 @@ def require_ai_active(decision: Decision) -> None:
         raise Refusal(
             Reason.AI_INACTIVE, "The AI feature is off.", hint=suggest("feature activate")
         )
+
+
+def _change(caller: Caller, asked: Operation[Feature], **columns: bool) -> Feature:
+    with Action.of(caller, asked, Permission.INSTALLATION_MANAGE, target="ai").changing():
+        Installation.objects.update(ai_version=F("ai_version") + 1, **columns)
+        return _feature()
+
+
+def _feature() -> Feature:
+    head = Installation.objects.get()
+    return Feature(
+        "ai", "active" if head.ai_active else "inactive", head.ai_active, head.ai_version
+    )

@@ -1,8 +1,9 @@
 """The one way in: every service authenticates, decides and audits through an Action."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from typing import Any, Self
 
 from apps.access import policy
 from apps.access.callers import Caller, Door
@@ -14,6 +15,7 @@ from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.recording import record
 from qinglong.core.database import Lock, durable_transaction, lock_authority, storage_errors
 from qinglong.core.identifiers import ID
+from qinglong.core.operations import Operation
 from qinglong.core.redaction import holds_secret, without_secrets
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.storage_faults import StorageFault
@@ -23,7 +25,7 @@ from qinglong.core.terminal import one_line
 class Action:
     """One thing that a caller asks to do. It leaves one audit row, allowed or not.
 
-    It takes all of `needs`, or the one permission `or_else`. With no project it concerns the
+    It takes all of `needs`, or any one of `or_else`. With no project it concerns the
     installation. A service may refine `request_id`, `target` and `detail` until the row is written.
     A refusal records them too, so they must never hold text that nothing has checked.
     """
@@ -36,7 +38,7 @@ class Action:
         operation: str,
         project_id: str | None,
         *needs: Permission,
-        or_else: Permission | None = None,
+        or_else: Sequence[Permission] = (),
         target: str | None = None,
         local_users_only: bool = False,
     ) -> None:
@@ -49,8 +51,16 @@ class Action:
         self.target = target
         self.detail: str | None = None
         self._needs_strong_user = local_users_only and caller.door is Door.COMMAND
+        self.check_input: Callable[[], None] = lambda: None
         self._standing: Standing | None = None
         self._subject: Subject | None = None
+
+    @classmethod
+    def of(cls, caller: Caller, asked: Operation[Any], *needs: Permission, **options: Any) -> Self:
+        """For a declared operation. Its input is checked as soon as the caller is let in."""
+        action = cls(caller, asked.audited_as, asked.acting_in, *needs, **options)
+        action.check_input = asked.check
+        return action
 
     @contextmanager
     def reading(self) -> Iterator[Decision]:
@@ -64,7 +74,7 @@ class Action:
     def changing(self) -> Iterator[Decision]:
         """Run a change of authority, alone, in one transaction with its audit row."""
         with self.auditing_refusals():
-            self.decide()  # So that a stranger never makes others wait for the lock.
+            self.decide()  # First without the lock, so that a stranger cannot hold it.
             with durable_transaction():
                 lock_authority(self.project_id, Lock.EXCLUSIVE)
                 yield self.decide()
@@ -97,19 +107,19 @@ class Action:
         if self._needs_strong_user:
             policy.require_strong_user(self.caller, subject)
         self._subject = subject
-        try:
-            self.decision = policy.decide(subject, standing, self.project_id, self.needs)
-        except Denial:
-            if self.or_else is None:
-                raise
-            self.decision = policy.decide(subject, standing, self.project_id, [self.or_else])
-        if self.caller.malformed:
-            raise self.caller.malformed
+        self.decision = self._decide_by_any(subject, standing)
+        self.check_input()
         return self.decision
 
     def record_allowed(self, *further_reasons: str) -> SecurityAudit:
         reasons = ",".join([self.decision.reason, *further_reasons])
         return self._record(Outcome.ALLOWED, reasons, self.caller.event_id)
+
+    def _decide_by_any(self, subject: Subject, standing: Standing) -> Decision:
+        for permission in self.or_else:
+            with suppress(Denial):
+                return policy.decide(subject, standing, self.project_id, [permission])
+        return policy.decide(subject, standing, self.project_id, self.needs)
 
     def _record_refusal(self, refusal: Refusal) -> None:
         if isinstance(refusal, Denial):
@@ -134,7 +144,7 @@ class Action:
             source_address=caller.source_address,
             caller_event_id=caller_event_id,
         )
-        # A project that does not exist is left out, or whoever later took its id would see this.
+        # An unknown project is not recorded: one made later with that id would show this row.
         if standing and standing.project_version is not None:
             row.project_id = self.project_id
             if subject:
@@ -147,6 +157,15 @@ class Action:
             row.authentication_id = f"{caller.door}:{row.credential_id or subject.id}"
         record(row)
         return row
+
+
+@contextmanager
+def screening(caller: Caller, operation: str, project_id: str | None) -> Iterator[None]:
+    """For a door to read its input in: no stranger gets that far, and a refusal is audited."""
+    action = Action(caller, operation, project_id)
+    with action.auditing_refusals():
+        action.decide()
+        yield
 
 
 def _column_text(text: str | None) -> str | None:

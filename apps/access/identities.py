@@ -5,36 +5,41 @@ from django.db.models import F
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.models import Identity
+from apps.access.operations import DisableIdentity, EnableIdentity, IdentityChange
 from apps.access.roles import Permission
 from qinglong.core.hints import suggest_in_project
-from qinglong.core.identifiers import ID, IDENTITY_NAME, mention
+from qinglong.core.identifiers import ID, mention
 from qinglong.core.refusals import invalid
 
 
-def set_identity_active(*, caller: Caller, name: str, active: bool) -> None:
-    operation = "identity.enable" if active else "identity.disable"
-    action = Action(
-        caller, operation, None, Permission.INSTALLATION_MANAGE, target=ID.or_none(name)
-    )
+def disable_identity(caller: Caller, asked: DisableIdentity) -> IdentityChange:
+    action = Action.of(caller, asked, Permission.INSTALLATION_MANAGE, target=ID.or_none(asked.name))
     with action.changing() as decision:
-        identity = find_identity(name)
-        action.target = name
-        if identity.id == decision.subject.id and not active:
+        identity = find_identity(action, asked.name)
+        if identity.id == decision.subject.id:
             raise invalid("You cannot disable yourself: nobody could enable you again.")
-        identity.is_active = active
-        identity.save(update_fields=["is_active"])
-        if not active:
-            end_sessions(identity.id)
+        Identity.objects.filter(id=identity.id).update(is_active=False)
+        end_sessions(identity.id)
+    return IdentityChange(identity.name, "disabled")
+
+
+def enable_identity(caller: Caller, asked: EnableIdentity) -> IdentityChange:
+    action = Action.of(caller, asked, Permission.INSTALLATION_MANAGE, target=ID.or_none(asked.name))
+    with action.changing():
+        Identity.objects.filter(id=find_identity(action, asked.name).id).update(is_active=True)
+    return IdentityChange(asked.name, "active")
 
 
 def end_sessions(identity_id: int) -> None:
     Identity.objects.filter(id=identity_id).update(session_version=F("session_version") + 1)
 
 
-def find_identity(name: str) -> Identity:
-    identity = Identity.objects.filter(name=IDENTITY_NAME.check(name, "name")).first()
+def find_identity(action: Action, name: str) -> Identity:
+    """It becomes the action's target."""
+    identity = Identity.objects.filter(name=name).first()
     if identity is None:
         raise invalid(
             f"There is no identity called {mention(name)}.", hint=suggest_in_project("access list")
         )
+    action.target = identity.name
     return identity

@@ -4,13 +4,15 @@ import hmac
 import secrets
 
 import msgspec
+from django.conf import settings
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.identities import end_sessions, find_identity
 from apps.access.models import Enrolment, IdentityType
+from apps.access.operations import DEFAULT_URL, Invitation, Invite
 from apps.access.roles import Permission
-from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.clock import DAY_MS, format_time, now_ms, parse_duration_ms
 from qinglong.core.hints import suggest
 from qinglong.core.identifiers import ID
 from qinglong.core.keyrings import KeyringFile
@@ -19,38 +21,32 @@ from qinglong.core.refusals import invalid
 MAX_LIFETIME_DAYS = 30
 
 
-class Invitation(msgspec.Struct, frozen=True):
-    secret: str
-    expires_at_ms: int
-
-
-def invite(*, caller: Caller, name: str, lifetime_ms: int) -> Invitation:
-    """Whatever let that person sign in before ends here."""
-    action = Action(
-        caller, "identity.invite", None, Permission.INSTALLATION_MANAGE, target=ID.or_none(name)
-    )
+def invite(caller: Caller, asked: Invite) -> Invitation:
+    name = asked.name
+    action = Action.of(caller, asked, Permission.INSTALLATION_MANAGE, target=ID.or_none(name))
     with action.changing():
+        lifetime_ms = parse_duration_ms(asked.expires)
         if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
             raise invalid(f"An invitation lasts more than 0s and at most {MAX_LIFETIME_DAYS}d.")
-        identity = find_identity(name)
-        action.target = name
+        identity = find_identity(action, name)
         if identity.type != IdentityType.USER:
             raise invalid(f"Only a user can sign in, and {name} is of type {identity.type}.")
         if not identity.is_active:
             raise invalid(f"{name} is disabled.", hint=suggest("access enable", name))
-        invitation = Invitation(f"{identity.id}-{secrets.token_hex(24)}", now_ms() + lifetime_ms)
+        secret, expires_at_ms = f"{identity.id}-{secrets.token_hex(24)}", now_ms() + lifetime_ms
         enrolment = Enrolment(
             identity=identity,
             digest_key_id=KeyringFile.DIGESTS.read().active,
             seed_salt=secrets.token_hex(16),
-            invitation_expires_at_ms=invitation.expires_at_ms,
+            invitation_expires_at_ms=expires_at_ms,
         )
-        enrolment.invitation_digest = _derive(enrolment, "invitation@v1", invitation.secret)
+        enrolment.invitation_digest = _derive(enrolment, "invitation@v1", secret)
         enrolment.save()
         identity.password = "!"
         identity.save(update_fields=["password"])
         end_sessions(identity.id)
-    return invitation
+    url = f"{settings.QL3_PUBLIC_URL or DEFAULT_URL}/admin/invitation/{secret}/"
+    return Invitation(name, url, format_time(expires_at_ms))
 
 
 def find_invitation(secret: str) -> Enrolment | None:

@@ -5,14 +5,15 @@ from collections.abc import Collection
 
 import msgspec
 
-from apps.access.callers import Caller, Door
+from apps.access.callers import ByToken, Caller, Door
 from apps.access.models import IdentityType
 from apps.access.roles import ALLOWED_TO_AGENTS, ALLOWED_WHEN_ARCHIVED, Permission, Role
 from apps.access.standing import Standing
+from apps.access.tokens import Token
 from apps.audit.models import Outcome
 from qinglong.core.clock import now_ms
 from qinglong.core.hints import Hint, suggest, suggest_in_project
-from qinglong.core.keyrings import KeyringFile
+from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
 
@@ -55,11 +56,13 @@ class Decision(msgspec.Struct, frozen=True):
 
 
 def authenticate(caller: Caller, standing: Standing) -> Subject:
-    if caller.door is not Door.ADMIN:
-        _check_token(caller, standing)
+    if isinstance(caller.proof, ByToken):
+        _check_token(caller.proof, standing)
     if standing.identity_id is None or not standing.identity_active:
         raise _rejected("identity_disabled", "This identity is disabled.")
     is_roots_own = caller.token is not None and standing.credential_project_id is None
+    if is_roots_own and caller.door is Door.HTTP:
+        raise _rejected("credential_local_only", "The root's own token works only in commands.")
     if standing.tokens_suspended and not is_roots_own:
         raise _rejected(
             "tokens_suspended",
@@ -82,7 +85,7 @@ def require_strong_user(caller: Caller, subject: Subject) -> None:
             f"This command is for users, and the credential is of type {subject.type}.",
             hint="Use a user's credential, or call the REST API with this token.",
         )
-    if not caller.credential_in_root:
+    if not (isinstance(caller.proof, ByToken) and caller.proof.lies_in_root):
         raise _rejected(
             "strong_authentication_required",
             "The credential file must lie inside the root.",
@@ -104,6 +107,8 @@ def decide(
             hint="Use the root's own credential.json.",
         )
     if project_id is None:
+        if not needs:
+            return Decision(subject, Role.VIEWER, "own_identity", fence, standing.ai_active)
         if set(needs) != {Permission.INSTALLATION_MANAGE}:
             raise ValueError("A role's permission needs a project.")
         return as_installation_owner
@@ -120,25 +125,23 @@ def decide(
 _INSTALLATION_OWNERS_HOLD = {Permission.INSTALLATION_MANAGE, Permission.POLICY_MANAGE}
 
 
-def _check_token(caller: Caller, standing: Standing) -> None:
-    if caller.unreadable:
-        denial = _rejected("credential_file_invalid", caller.unreadable.message)
-        denial.hint, denial.path = caller.unreadable.hint, caller.unreadable.path
+def _check_token(proof: ByToken, standing: Standing) -> None:
+    if proof.unreadable:
+        denial = _rejected("credential_file_invalid", proof.unreadable.message)
+        denial.hint, denial.path = proof.unreadable.hint, proof.unreadable.path
         raise denial
     unknown = "The request carries no valid token."
-    if caller.token is None or standing.digest is None or standing.pepper is None:
+    if proof.token is None or standing.digest is None or standing.pepper is None:
         raise _rejected("credential_unknown", unknown)
     if standing.pepper_retired:
         raise _rejected("pepper_retired", unknown)
-    presented = caller.token.digest(KeyringFile.PEPPERS.read(), standing.pepper)
+    presented = digest_of_token(proof.token, KeyringFile.PEPPERS.read(), standing.pepper)
     if not hmac.compare_digest(presented, standing.digest):
         raise _rejected("credential_unknown", unknown)
     if standing.revoked_at_ms is not None:
         raise _rejected("credential_revoked", "This token has been revoked.")
     if standing.expires_at_ms is not None and standing.expires_at_ms <= now_ms():
         raise _rejected("credential_expired", "This token has expired.")
-    if standing.credential_project_id is None and caller.door is Door.HTTP:
-        raise _rejected("credential_local_only", "The root's own token works only in commands.")
 
 
 def _role_in_project(standing: Standing, project_id: str) -> Role:
@@ -181,3 +184,7 @@ def _no_access(cause: str) -> Denial:
         "This credential has no access to that project.",
         hint="Check the project's id, or ask one of its admins for a role.",
     )
+
+
+def digest_of_token(token: Token, peppers: Keyring, number: int) -> str:
+    return peppers.mac(token.text.encode(), number)

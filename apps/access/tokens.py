@@ -8,7 +8,6 @@ import msgspec
 from qinglong.core.documents import Document, read_document
 from qinglong.core.files import read_private_file, write_private_file
 from qinglong.core.hints import suggest_in_project
-from qinglong.core.keyrings import Keyring
 from qinglong.core.redaction import TOKEN
 from qinglong.core.refusals import Reason, Refusal
 
@@ -31,9 +30,6 @@ class Token(msgspec.Struct, frozen=True):
     def parse(cls, text: str) -> "Token | None":
         match = TOKEN.fullmatch(text)
         return cls(match[1], text) if match else None
-
-    def digest(self, peppers: Keyring, number: int) -> str:
-        return peppers.mac(self.text.encode(), number)
 
 
 class _CredentialFile(Document):

@@ -1,10 +1,10 @@
 """The audit row, the checkpoints that seal it, and the index that readers build over it."""
 
 import uuid
-from typing import Any
 
 from django.db import models
 
+from apps.audit.events import AuditEvent, EventSubject, Fence
 from qinglong.core.triggers import AppendOnly
 
 
@@ -46,29 +46,29 @@ class SecurityAudit(AppendOnly):
             models.Index(fields=["request_id"], name="audit_by_request"),
         ]
 
-    def document(self) -> dict[str, Any]:
-        subject = {"type": self.subject_type, "id": self.subject_id}
-        fence = {"projectVersion": self.project_version, "bindingVersion": self.binding_version}
-        return {
-            "rowId": self.id,
-            "eventId": str(self.event_id),
-            "requestId": self.request_id,
-            "operationId": self.operation_id,
-            "projectId": self.project_id,
-            "subject": None if self.subject_id is None else subject,
-            "authenticationId": self.authentication_id,
-            "outcome": self.outcome,
-            "reasons": self.reasons.split(","),
-            "fence": None if self.project_version is None else fence,
-            "occurredAtMs": self.occurred_at_ms,
-            "target": self.target,
-            "detail": self.detail,
-            "credentialId": self.credential_id,
-            "sourceAddress": self.source_address,
-            "callerEventId": self.caller_event_id,
-            "macKeyId": self.mac_key_id,
-            "mac": self.mac,
-        }
+    def document(self) -> AuditEvent:
+        subject = self.subject_id and EventSubject(self.subject_type, self.subject_id)
+        fence = self.project_version and Fence(self.project_version, self.binding_version)
+        return AuditEvent(
+            self.id,
+            str(self.event_id),
+            self.request_id,
+            self.operation_id,
+            self.project_id,
+            subject or None,
+            self.authentication_id,
+            self.outcome,
+            self.reasons.split(","),
+            fence or None,
+            self.occurred_at_ms,
+            self.target,
+            self.detail,
+            self.credential_id,
+            self.source_address,
+            self.caller_event_id,
+            self.mac_key_id,
+            self.mac,
+        )
 
 
 class Checkpoint(AppendOnly):

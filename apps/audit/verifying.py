@@ -1,4 +1,4 @@
-"""Finding the first audit row that was changed, forged or removed."""
+"""Tampering the first audit row that was changed, forged or removed."""
 
 import uuid
 from collections.abc import Iterator, Sequence
@@ -18,7 +18,7 @@ from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import invalid
 
 
-class Finding(msgspec.Struct, frozen=True, rename="camel"):
+class Tampering(msgspec.Struct, frozen=True, rename="camel"):
     kind: Literal["changed", "forged", "removed", "chain_broken"]
     # For a broken chain, the first row that it no longer vouches for.
     row_id: int
@@ -31,7 +31,7 @@ class Verdict(msgspec.Struct, rename="camel"):
     rows: int = 0
     sealed_rows: int = 0
     checkpoints: int = 0
-    finding: Finding | None = None
+    finding: Tampering | None = None
 
 
 def verify_trail(kept: Sequence[KeptCheckpoint] = ()) -> Verdict:
@@ -54,7 +54,7 @@ def has_valid_mac(row: SecurityAudit, keyring: Keyring) -> bool:
     return str(row.mac_key_id) in keyring.keys and row.mac == mac_of(row, keyring)
 
 
-def _check_macs(keyring: Keyring, verdict: Verdict) -> Finding | None:
+def _check_macs(keyring: Keyring, verdict: Verdict) -> Tampering | None:
     # The event id is read as text, since SQLite lets an intruder store anything there.
     columns = [name for name in SIGNED_COLUMNS if name != "event_id"]
     rows = SecurityAudit.objects.values(
@@ -65,16 +65,16 @@ def _check_macs(keyring: Keyring, verdict: Verdict) -> Finding | None:
         if has_valid_mac(cast(SecurityAudit, row), keyring):
             verdict.rows += 1
         elif str(row.mac_key_id) not in keyring.keys:
-            return Finding("forged", row.id, f"Row {row.id} names a key that this root lacks.")
+            return Tampering("forged", row.id, f"Row {row.id} names a key that this root lacks.")
         elif SealedRow.objects.filter(row_id=row.id).exists():
-            return Finding("changed", row.id, f"Row {row.id} does not match its MAC.")
+            return Tampering("changed", row.id, f"Row {row.id} does not match its MAC.")
         else:
             message = f"Row {row.id} does not match its MAC: it was forged, or changed unsealed."
-            return Finding("forged", row.id, message)
+            return Tampering("forged", row.id, message)
     return None
 
 
-def _check_chain(keyring: Keyring, verdict: Verdict) -> Finding | None:
+def _check_chain(keyring: Keyring, verdict: Verdict) -> Tampering | None:
     previous_digest, next_row_id = None, 1
     for values in _in_order(Checkpoint.objects.values(), "number"):
         checkpoint, expected = Checkpoint(**values), verdict.checkpoints + 1
@@ -89,7 +89,7 @@ def _check_chain(keyring: Keyring, verdict: Verdict) -> Finding | None:
     return None
 
 
-def _check_rows_of(checkpoint: Checkpoint, first_row_id: int) -> Finding | None:
+def _check_rows_of(checkpoint: Checkpoint, first_row_id: int) -> Tampering | None:
     stored_mac = Subquery(SecurityAudit.objects.filter(id=OuterRef("row_id")).values("mac"))
     sealed = SealedRow.objects.filter(checkpoint_number=checkpoint.number).order_by("row_id")
     entries = list(sealed.values_list("row_id", "mac_prefix", stored_mac))
@@ -98,22 +98,22 @@ def _check_rows_of(checkpoint: Checkpoint, first_row_id: int) -> Finding | None:
         return _broken(first_row_id, f"Rows were taken out of {name}, or put into it")
     for row_id, mac_prefix, mac in entries:
         if mac is None:
-            return Finding("removed", row_id, f"Row {row_id} was removed after {name} sealed it.")
+            return Tampering("removed", row_id, f"Row {row_id} was removed after {name} sealed it.")
         if mac[: SealedRow.MAC_LENGTH] != mac_prefix:
-            return Finding("changed", row_id, f"Row {row_id} is not the one that {name} sealed.")
+            return Tampering("changed", row_id, f"Row {row_id} is not the one that {name} sealed.")
     return None
 
 
-def _find_copy() -> Finding | None:
+def _find_copy() -> Tampering | None:
     """A copy of a true row has a valid MAC."""
     twins = SecurityAudit.objects.values("mac").annotate(rows=Count("id"), last=Max("id"))
     row_id = twins.filter(rows__gt=1).order_by("last").values_list("last", flat=True).first()
     if row_id is None:
         return None
-    return Finding("forged", row_id, f"Row {row_id} carries the MAC of another row.")
+    return Tampering("forged", row_id, f"Row {row_id} carries the MAC of another row.")
 
 
-def _find_orphan() -> Finding | None:
+def _find_orphan() -> Tampering | None:
     checkpoint = Checkpoint.objects.filter(number=OuterRef("checkpoint_number"))
     orphan = SealedRow.objects.filter(~Exists(checkpoint)).order_by("row_id").first()
     if orphan is None:
@@ -121,7 +121,7 @@ def _find_orphan() -> Finding | None:
     return _broken(orphan.row_id, f"Checkpoint {orphan.checkpoint_number} was removed")
 
 
-def _compare_kept(kept: KeptCheckpoint) -> Finding | None:
+def _compare_kept(kept: KeptCheckpoint) -> Tampering | None:
     stored = Checkpoint.objects.filter(number__lte=kept.number).order_by("number").last()
     if stored and stored.number == kept.number:
         if KeptCheckpoint.of(stored) == kept:
@@ -130,18 +130,18 @@ def _compare_kept(kept: KeptCheckpoint) -> Finding | None:
             f"Checkpoint {kept.number} is not the one that was kept: "
             f"the trail was rewritten at or before row {kept.last_row_id}."
         )
-        return Finding("chain_broken", kept.last_row_id, message)
+        return Tampering("chain_broken", kept.last_row_id, message)
     row_id = stored.last_row_id + 1 if stored else 1
     message = (
         f"The kept checkpoint {kept.number}, which reached row {kept.last_row_id}, is gone: "
         f"the trail was cut at or after row {row_id}."
     )
-    return Finding("removed", row_id, message)
+    return Tampering("removed", row_id, message)
 
 
-def _broken(row_id: int, what_happened: str) -> Finding:
+def _broken(row_id: int, what_happened: str) -> Tampering:
     message = f"{what_happened}, so nothing vouches for the rows from {row_id} on."
-    return Finding("chain_broken", row_id, message)
+    return Tampering("chain_broken", row_id, message)
 
 
 def _in_order(rows: QuerySet[Any, Any], key: str) -> Iterator[dict[str, Any]]:

@@ -1,1 +1,1 @@
-"""Providers: their manifest, their protocols, and the only HTTP client."""
+"""The only HTTP client, and the providers' protocols."""

@@ -4,8 +4,8 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from apps.gateway.manifest import ModelOptions, Provider
 from apps.packages.content import Message
+from apps.providers.manifest import ModelOptions, Provider
 from qinglong.core.hints import Hint
 from qinglong.core.refusals import Reason, Refusal, Spent
 

@@ -30,7 +30,7 @@ _OUR_HEADERS = {
 }
 
 
-class Exchange:
+class ProviderCall:
     """Iterate over `pieces()` for the answer's text, then read `reply`. Raises only Failure."""
 
     def __init__(self, call: Call, *, key: str | None, route: Route, deadline_at_ms: int) -> None:

@@ -19,8 +19,8 @@ from apps.gateway.causes import (
     Cause,
     Sign,
 )
-from apps.gateway.manifest import Provider
 from apps.gateway.protocols.openai import read_usage
+from apps.providers.manifest import Provider
 from qinglong.core.refusals import TEMPORARY_REASONS, Reason, Spent
 
 MAX_RETRY_AFTER_SECONDS = 3600

@@ -10,9 +10,9 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from apps.gateway.calls import Call, Failure, Reply
-from apps.gateway.manifest import Provider
 from apps.gateway.protocols import ollama
 from apps.gateway.vendors import UNKNOWN, vendor_of
+from apps.providers.manifest import Provider
 from qinglong.core.refusals import Reason, Spent
 
 # Its smallest default context, less room for a chat template. A token is at least a byte.

@@ -7,7 +7,7 @@ from typing import Literal
 import msgspec
 
 from apps.gateway.calls import Call
-from apps.gateway.manifest import Provider
+from apps.providers.manifest import Provider
 
 
 class Vendor(msgspec.Struct, frozen=True):

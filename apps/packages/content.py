@@ -48,6 +48,14 @@ class Prompt(Document, kw_only=True):
         text = self.dotprompt and self.dotprompt.output_schema
         return msgspec.json.decode(text, type=dict[str, Any]) if text else None
 
+    def type_of(self, parameter: Parameter) -> str:
+        """Its JSON type. Nothing else of its schema is shown, since that may quote the template."""
+        schema = msgspec.json.decode(self.dotprompt.input_schema) if self.dotprompt else None
+        rules = schema["properties"][parameter.name] if schema else {"type": "string"}
+        usual = "any" if parameter.is_json else "string"
+        kinds = rules.get("type", usual) if isinstance(rules, dict) else usual
+        return kinds if isinstance(kinds, str) else " or ".join(k for k in kinds if k != "null")
+
 
 class Package(Document, kw_only=True):
     name: str

@@ -9,43 +9,31 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.json_prompts import write_json_prompt
-from apps.packages.publications import Published, find_publication, open_publication
+from apps.packages.operations import Difference, DiffPackage, PackageSource, ReadPackage
+from apps.packages.publications import find_publication, open_publication
 from qinglong.core.identifiers import PACKAGE_NAME
 
 
-def read_publication(
-    *, caller: Caller, project_id: str, name: str, generation: int | None = None
-) -> Published:
-    """That generation, or else the current one. `files_of` gives its package as text."""
-    action = Action(
-        caller,
-        "package.read",
-        project_id,
-        Permission.TEMPLATE_READ,
-        target=PACKAGE_NAME.or_none(name),
-    )
+def read_package_source(caller: Caller, asked: ReadPackage) -> PackageSource:
+    project_id, name = asked.project_id, asked.package_name
+    action = Action.of(caller, asked, Permission.TEMPLATE_READ, target=PACKAGE_NAME.or_none(name))
     with action.reading():
-        published = open_publication(find_publication(project_id, name, generation))
+        published = open_publication(find_publication(project_id, name, asked.generation))
         action.detail = f"generation={published.generation}"
-    return published
+    files = _files_of(published.package)
+    return PackageSource(project_id, name, published.generation, published.state, files)
 
 
-def diff_generations(*, caller: Caller, project_id: str, name: str, old: int, new: int) -> str:
-    """A unified diff, which is empty if the two hold the same content."""
-    action = Action(
-        caller,
-        "package.diff",
-        project_id,
-        Permission.TEMPLATE_READ,
-        target=PACKAGE_NAME.or_none(name),
-    )
+def diff_generations(caller: Caller, asked: DiffPackage) -> Difference:
+    project_id, name, old, new = asked.project_id, asked.package_name, asked.old, asked.new
+    action = Action.of(caller, asked, Permission.TEMPLATE_READ, target=PACKAGE_NAME.or_none(name))
     action.detail = f"old={old} new={new}"
     with action.reading():
         before, after = (
-            files_of(open_publication(find_publication(project_id, name, generation)).package)
+            _files_of(open_publication(find_publication(project_id, name, generation)).package)
             for generation in (old, new)
         )
-    return "".join(
+    diff = "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
         for path in sorted(before | after)
         for line in difflib.unified_diff(
@@ -55,9 +43,10 @@ def diff_generations(*, caller: Caller, project_id: str, name: str, old: int, ne
             f"{new}/{path}" if path in after else "/dev/null",
         )
     )
+    return Difference(name, old, new, diff)
 
 
-def files_of(package: Package) -> dict[str, str]:
+def _files_of(package: Package) -> dict[str, str]:
     """By path, the files of a folder that would publish this same package."""
     metadata = {
         "name": package.name,

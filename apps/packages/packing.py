@@ -4,6 +4,7 @@ from typing import Literal
 
 import msgspec
 
+from apps.packages.operations import PACKED_SCHEMA
 from apps.packages.reading import Reading, read_package
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
 from qinglong.core.hints import suggest_in_project
@@ -29,7 +30,7 @@ class Packed(Document):
 
 
 def pack(texts: dict[str, str]) -> Packed:
-    packed = Packed("qinglong/packed-package@v1", texts)
+    packed = Packed(PACKED_SCHEMA, texts)
     _check_size(len(msgspec.json.encode(packed)) + len("\n"))
     return packed
 

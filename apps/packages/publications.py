@@ -1,7 +1,6 @@
 """Reading stored publications, each checked against its digest."""
 
 import hashlib
-from collections.abc import Callable
 from functools import lru_cache
 
 import msgspec
@@ -14,7 +13,7 @@ from qinglong.core.documents import Document
 from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.core.statements import queue_statement, run_statement
+from qinglong.core.statements import Statement, queue_statement, run_statement
 
 # LIMIT 2 lets a duplicate be noticed, where LIMIT 1 would pick one of the two.
 _CURRENT = """
@@ -60,19 +59,17 @@ def read_current(project_id: str, package_name: str) -> Published | None:
     return _verified(document, digest, project_id, package_name)
 
 
-def ask_for_current(project_id: str, package_name: str) -> Callable[[], Current]:
-    """The question travels with the next statement."""
-    rows = queue_statement(_HEAD_QUERY, project_id, package_name)
+def queue_head_query(project_id: str, package_name: str) -> Statement:
+    return queue_statement(_HEAD_QUERY, project_id, package_name)
 
-    def current() -> Current:
-        match rows():
-            case []:
-                raise package_not_found(project_id, package_name)
-            case [row]:
-                return Current(*row)
-        raise _damaged(package_name)
 
-    return current
+def current_from(head_query: Statement, project_id: str, package_name: str) -> Current:
+    match head_query.rows():
+        case []:
+            raise package_not_found(project_id, package_name)
+        case [row]:
+            return Current(*row)
+    raise _damaged(package_name)
 
 
 @lru_cache(maxsize=32)

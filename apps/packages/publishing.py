@@ -1,7 +1,7 @@
 """Moving a package's head: publish, rollback, withdraw and quarantine each add a generation."""
 
 import hashlib
-from collections.abc import Callable, Container
+from typing import Any, NamedTuple
 
 import msgspec
 import rfc8785
@@ -11,80 +11,77 @@ from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.models import Head, Publication, Quarantine, State
+from apps.packages.operations import (
+    PackageChange,
+    Publishing,
+    PublishPackage,
+    QuarantinePackage,
+    Quarantining,
+    RollBackPackage,
+    Withdrawal,
+    WithdrawPackage,
+    generations_matching,
+)
 from apps.packages.packing import Packed
 from apps.packages.publications import (
     Published,
     find_publication,
     open_publication,
 )
-from apps.packages.reading import Reading, read_package
+from apps.packages.reading import read_package
 from qinglong.core.clock import now_ms
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import PACKAGE_NAME
+from qinglong.core.operations import Operation
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 
-class Change(msgspec.Struct, frozen=True):
-    publication: Publication
+class Change(NamedTuple):
+    """The fields of a PackageChange."""
+
+    project_id: str
+    name: str
+    generation: int
+    state: str
     changed: bool
 
 
-class Stale(Refusal):
-    """The package is not at a generation that the caller named in `only_at`."""
-
-
-def publish_package(*, caller: Caller, project_id: str, package: Package) -> Change:
-    action = _action(caller, "package.publish", project_id, package.name)
-    with action.changing():
-        return _activate(action, project_id, package)
-
-
-def publish_packed(
-    *,
-    caller: Caller,
-    project_id: str,
-    name: str,
-    receive: Callable[[], Packed],
-    only_at: Container[int] | None,
-) -> tuple[Change, Reading]:
-    """The package is received only from a caller who may publish, and checked under no lock."""
-    action = _action(caller, "package.publish", project_id, name)
+def publish_package(caller: Caller, asked: PublishPackage) -> Publishing:
+    action, name = _action(caller, asked, asked.package_name), asked.package_name
     with action.auditing_refusals():
         action.decide()
-        PACKAGE_NAME.check(name, "package name")
-        reading = read_package(receive())
+        # Before the lock is taken, since checking a package can take a while.
+        reading = read_package(Packed(asked.schema, asked.files))
         if reading.package.name != name:
             raise invalid(f"The packed package is {reading.package.name}, not {name}.")
     with action.changing():
-        _check_generation(project_id, name, only_at)
-        return _activate(action, project_id, reading.package), reading
+        _check_generation(asked.project_id, name, asked.if_match)
+        change = _activate(action, asked.project_id, reading.package)
+    return Publishing(*change, [prompt.id for prompt in reading.package.prompts], reading.skipped)
 
 
-def roll_back_package(*, caller: Caller, project_id: str, name: str, generation: int) -> Change:
-    """Publish an earlier generation's content again, as a new generation."""
-    action = _action(caller, "package.rollback", project_id, name)
+def roll_back_package(caller: Caller, asked: RollBackPackage) -> PackageChange:
+    action = _action(caller, asked, asked.package_name)
     with action.changing():
-        package = open_publication(find_publication(project_id, name, generation)).package
-        change = _activate(action, project_id, package)
-        action.detail = f"{action.detail} from={generation}"
-        return change
+        earlier = find_publication(asked.project_id, asked.package_name, asked.to)
+        change = _activate(action, asked.project_id, open_publication(earlier).package)
+        action.detail = f"{action.detail} from={asked.to}"
+    return PackageChange(*change)
 
 
-def withdraw_package(
-    *, caller: Caller, project_id: str, name: str, only_at: Container[int] | None = None
-) -> Change:
-    action = _action(caller, "package.withdraw", project_id, name)
+def withdraw_package(caller: Caller, asked: WithdrawPackage) -> Withdrawal:
+    action = _action(caller, asked, asked.package_name)
     with action.changing():
-        _check_generation(project_id, name, only_at)
-        return _withdraw(action, project_id, name)
+        _check_generation(asked.project_id, asked.package_name, asked.if_match)
+        return Withdrawal(*_withdraw(action, asked.project_id, asked.package_name))
 
 
-def quarantine_package(*, caller: Caller, project_id: str, name: str) -> tuple[Change, list[str]]:
-    """Also withdraws the packages that hold the same content, and returns their names."""
-    action = _action(caller, "package.quarantine", project_id, name)
+def quarantine_package(caller: Caller, asked: QuarantinePackage) -> Quarantining:
+    project_id, name = asked.project_id, asked.package_name
+    action = _action(caller, asked, name)
     with action.changing():
         change = _withdraw(action, project_id, name)
-        digest = change.publication.content_digest
+        digest = find_publication(project_id, name).content_digest
         Quarantine.objects.get_or_create(project_id=project_id, content_digest=digest)
         heads = Head.objects.filter(
             project_id=project_id,
@@ -95,13 +92,11 @@ def quarantine_package(*, caller: Caller, project_id: str, name: str) -> tuple[C
         for copy in copies:
             _withdraw(action, project_id, copy)
         action.detail = f"{detail} copies={','.join(copies)}" if copies else detail
-        return change, copies
+        return Quarantining(*change, copies)
 
 
-def _action(caller: Caller, operation: str, project_id: str, name: str) -> Action:
-    return Action(
-        caller, operation, project_id, Permission.PACKAGE_MANAGE, target=PACKAGE_NAME.or_none(name)
-    )
+def _action(caller: Caller, asked: Operation[Any], name: str) -> Action:
+    return Action.of(caller, asked, Permission.PACKAGE_MANAGE, target=PACKAGE_NAME.or_none(name))
 
 
 def _current(project_id: str, name: str) -> Publication | None:
@@ -110,15 +105,17 @@ def _current(project_id: str, name: str) -> Publication | None:
     return head.publication if head else None
 
 
-def _check_generation(project_id: str, name: str, only_at: Container[int] | None) -> None:
-    if only_at is None:
+def _check_generation(project_id: str, name: str, if_match: str | None) -> None:
+    if (acceptable := generations_matching(if_match)) is None:
         return
-    current = _current(project_id, PACKAGE_NAME.check(name, "package name"))
-    generation = current.generation if current else 0
-    if generation not in only_at:
-        message = f"Package {name} is at generation {generation}."
-        raise Stale(
-            Reason.REQUEST_CONFLICT, message, hint=suggest_in_project("package history", name)
+    current = _current(project_id, name)
+    if (generation := current.generation if current else 0) not in acceptable:
+        raise Refusal(
+            Reason.REQUEST_CONFLICT,
+            f"Package {name} is at generation {generation}.",
+            hint=suggest_in_project("package history", name),
+            code="precondition_failed",
+            status=412,
         )
 
 
@@ -147,7 +144,7 @@ def _advance(
 ) -> Change:
     if current and _already_holds(current, package, state):
         action.detail = f"generation={current.generation} unchanged"
-        return Change(current, changed=False)
+        return Change(project_id, package.name, current.generation, state, changed=False)
     generation = current.generation + 1 if current else 1
     previous_digest = current.digest if current else None
     document = _canonical(Published(project_id, generation, state, previous_digest, package))
@@ -175,7 +172,7 @@ def _advance(
             hint=suggest_in_project("package history", package.name),
         )
     action.detail = f"generation={generation}"
-    return Change(publication, changed=True)
+    return Change(project_id, package.name, generation, state, changed=True)
 
 
 def _already_holds(current: Publication, package: Package, state: State) -> bool:

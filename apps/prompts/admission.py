@@ -9,13 +9,14 @@ from django.db import IntegrityError
 from apps.access.feature import require_ai_active
 from apps.access.guard import Action
 from apps.access.policy import Denial
-from apps.prompts.budgets.limits import quota_of
-from apps.prompts.budgets.reserving import charge, check_budgets, upper_bound
-from apps.prompts.models import Price, Run
+from apps.budgets.limits import quota_of
+from apps.budgets.reserving import charge, check_budgets, upper_bound
+from apps.prompts.models import Run
 from apps.prompts.planning import Plan
 from apps.prompts.receipts import admission_receipt
 from apps.prompts.settlement import settle_failure
-from apps.prompts.statements import ask_for_terms
+from apps.prompts.statements import queue_terms_query, terms_from
+from apps.providers.models import Price
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from apps.secrets.provider_keys import require_usable
 from qinglong.core.clock import now_ms
@@ -53,14 +54,14 @@ def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
 def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     target, provider = plan.request.target, plan.call.provider
     lock_authority(target.project_id, Lock.SHARED)
-    read_terms = ask_for_terms(plan)
+    terms_query = queue_terms_query(plan)
     planned_under = action.decision.fence
     decision = action.decide()
     if decision.fence != planned_under:
         message = "Your access changed while the request was being planned."
         raise Denial("authorization_fence_conflict", message, hint="Send the request again.")
     require_ai_active(decision)
-    if (terms := read_terms()) is None:
+    if (terms := terms_from(terms_query)) is None:
         raise Overtaken
     binding = require_usable(
         terms.binding, project_id=target.project_id, provider=provider.name, origin=provider.origin

@@ -1,51 +1,37 @@
 """The catalog: which prompts a package offers, and nothing of what they say."""
 
-import msgspec
+from collections.abc import Iterator
+from typing import Any
 
 from apps.access.callers import Caller, Door
 from apps.access.guard import Action
 from apps.access.roles import Permission
+from apps.packages.content import Parameter, Prompt
 from apps.packages.models import Head, State
 from apps.packages.publications import Published, read_current
+from apps.prompts.documents import Catalog, CatalogParameter, CatalogPrompt
+from apps.prompts.operations import (
+    ListPrompts,
+    ListRunnablePrompts,
+    RunnablePrompt,
+    RunnablePrompts,
+    TypedParameter,
+)
 from qinglong.core.identifiers import PACKAGE_NAME
+from qinglong.core.operations import Operation
 
 
-# These three are a closed schema: never add a field.
-class CatalogParameter(msgspec.Struct, frozen=True):
-    name: str
-    description: str | None
-    required: bool
+def read_catalog(caller: Caller, asked: ListPrompts) -> Catalog:
+    project_id, name = asked.project_id, asked.package_name
+    with _action(caller, asked, PACKAGE_NAME.or_none(name)).reading():
+        published = read_current(project_id, name)
+    return catalog_of(published) if published else Catalog(project_id, name, False, None, [])
 
 
-class CatalogPrompt(msgspec.Struct, frozen=True):
-    id: str
-    name: str
-    description: str | None
-    parameters: list[CatalogParameter]
-
-
-class Catalog(msgspec.Struct, frozen=True, rename="camel"):
-    project_id: str
-    package_name: str
-    found: bool
-    publication_state: State | None
-    prompts: list[CatalogPrompt]
-
-
-def read_catalog(*, caller: Caller, project_id: str, package_name: str) -> Catalog:
-    with _action(caller, project_id, package_name).reading():
-        published = read_current(project_id, PACKAGE_NAME.check(package_name, "package name"))
-    if published is None:
-        return Catalog(project_id, package_name, False, None, [])
-    return catalog_of(published)
-
-
-def read_catalogs(*, caller: Caller, project_id: str) -> list[Catalog]:
-    """The catalog of each package that is active."""
-    with _action(caller, project_id, None).reading():
-        heads = Head.objects.filter(project_id=project_id, publication__state=State.ACTIVE)
-        names = heads.order_by("package_name").values_list("package_name", flat=True)
-        return [catalog_of(found) for name in names if (found := read_current(project_id, name))]
+def list_runnable(caller: Caller, asked: ListRunnablePrompts) -> RunnablePrompts:
+    with _action(caller, asked, None).reading():
+        prompts, next_target = asked.page(_runnable_after(asked), lambda each: each.target)
+    return RunnablePrompts(prompts, next=next_target)
 
 
 def catalog_of(published: Published) -> Catalog:
@@ -56,7 +42,7 @@ def catalog_of(published: Published) -> Catalog:
             prompt.description,
             [
                 CatalogParameter(each.name, each.description, each.required)
-                for each in sorted(prompt.parameters, key=lambda p: (p.name.lower(), p.name))
+                for each in _by_name(prompt)
             ],
         )
         for prompt in sorted(published.package.prompts, key=lambda prompt: prompt.id)
@@ -64,14 +50,36 @@ def catalog_of(published: Published) -> Catalog:
     return Catalog(published.project_id, published.package.name, True, published.state, prompts)
 
 
-def _action(caller: Caller, project_id: str, package_name: str | None) -> Action:
-    # QingLong names the operation after the door.
-    operation = "prompt.read" if caller.door is Door.HTTP else "prompt.inspect"
-    return Action(
-        caller,
-        operation,
-        project_id,
-        Permission.MODEL_INVOKE,
-        target=PACKAGE_NAME.or_none(package_name or ""),
-        local_users_only=True,
+def runnable(package_name: str, prompt: Prompt) -> RunnablePrompt:
+    parameters = [
+        TypedParameter(
+            each.name, each.description, each.required, prompt.type_of(each), each.is_json
+        )
+        for each in _by_name(prompt)
+    ]
+    return RunnablePrompt(
+        f"{package_name}/{prompt.id}", prompt.name, prompt.description, parameters
     )
+
+
+def _runnable_after(asked: ListRunnablePrompts) -> Iterator[RunnablePrompt]:
+    last_package, _, last_id = (asked.after or "").partition("/")
+    heads = Head.objects.filter(
+        project_id=asked.project_id, publication__state=State.ACTIVE, package_name__gte=last_package
+    )
+    for name in heads.order_by("package_name").values_list("package_name", flat=True):
+        published = read_current(asked.project_id, name)
+        for prompt in published.package.prompts if published else []:
+            if name != last_package or prompt.id > last_id:
+                yield runnable(name, prompt)
+
+
+def _by_name(prompt: Prompt) -> list[Parameter]:
+    return sorted(prompt.parameters, key=lambda each: (each.name.lower(), each.name))
+
+
+def _action(caller: Caller, asked: Operation[Any], target: str | None) -> Action:
+    action = Action.of(caller, asked, Permission.MODEL_INVOKE, target=target, local_users_only=True)
+    if caller.door is not Door.HTTP:
+        action.operation = "prompt.inspect"  # QingLong names the operation after the door.
+    return action

@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 
-import msgspec
+from msgspec import UNSET
 from msgspec.structs import replace
 
 from apps.access.callers import Caller
@@ -14,19 +14,19 @@ from apps.access.roles import Permission
 from apps.gateway import causes
 from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, UnexplainedFailure
 from apps.gateway.causes import Cause
-from apps.gateway.client import Exchange
-from apps.gateway.editing import as_target, declared_provider
-from apps.gateway.manifest import MAX_OUTPUT_BYTES, read_manifest
-from apps.gateway.routing import choose, project_policy
+from apps.gateway.client import ProviderCall
 from apps.packages.content import Message, Prompt
 from apps.packages.publications import find_publication, open_publication
+from apps.prompts.operations import CheckedProvider, CheckProvider
 from apps.prompts.requests import Target, prompt_not_found
+from apps.providers.editing import as_target, declared_provider
+from apps.providers.manifest import MAX_OUTPUT_BYTES, read_manifest
+from apps.providers.routing import choose, project_policy
 from apps.secrets.provider_keys import open_key, usable_binding
 from apps.secrets.routes import find_route, open_route
 from qinglong.core.clock import SECOND_MS, now_ms
 from qinglong.core.database import release_connection
-from qinglong.core.hints import Hint, suggest
-from qinglong.core.identifiers import MODEL_NAME
+from qinglong.core.hints import Hint, render_hint, suggest
 from qinglong.core.refusals import Reason, Refusal, Spent
 
 _TIMEOUT_MS = 30 * SECOND_MS
@@ -36,55 +36,38 @@ _ROOM_TO_REASON_TOKENS = 1024
 Send = Callable[[Call], Reply]
 
 
-class Trial(msgspec.Struct, frozen=True, kw_only=True):
-    """The settings to try, beyond the plainest call."""
-
-    model: str | None = None
-    prompt: str | None = None
-    temperature: float | None = None
-    max_output_tokens: int | None = None
-    stream: bool = False
-
-
-class CheckedProvider(msgspec.Struct, frozen=True):
-    model: str
-    echoed_model: str | None
-    elapsed_ms: int
-    settings: list[str]
-    advice: Hint | None
-
-
-def check_provider(*, caller: Caller, project_id: str, name: str, trial: Trial) -> CheckedProvider:
+def check_provider(caller: Caller, asked: CheckProvider) -> CheckedProvider:
+    project_id, name = asked.project_id, asked.name
     # Not for operators: these calls are outside every budget.
-    action = Action(
-        caller, "provider.check", project_id, Permission.SECRET_MANAGE, target=as_target(name)
-    )
+    action = Action.of(caller, asked, Permission.SECRET_MANAGE, target=as_target(name))
     with action.reading() as decision:
         require_ai_active(decision)
         manifest = read_manifest()
         origin = declared_provider(manifest, name).origin
         binding = usable_binding(project_id=project_id, provider=name, origin=origin)
         route = open_route(find_route(name))
-        prompt = _published_prompt(project_id, trial.prompt) if trial.prompt else None
+        prompt = _published_prompt(project_id, asked.prompt) if asked.prompt else None
         provider, model = choose(
             manifest,
             project_policy(manifest, project_id),
             provider=name,
-            model=trial.model and MODEL_NAME.check(trial.model, "model's name"),
+            model=asked.model,
             prompt_model=prompt.model if prompt else None,
         )
     release_connection()
 
     def send(call: Call) -> Reply:
         deadline_at_ms = now_ms() + _TIMEOUT_MS
-        exchange = Exchange(call, key=open_key(binding), route=route, deadline_at_ms=deadline_at_ms)
+        sending = ProviderCall(
+            call, key=open_key(binding), route=route, deadline_at_ms=deadline_at_ms
+        )
         try:
-            list(exchange.pieces())
+            list(sending.pieces())
         except Failure as failure:
             # A model that reasons spends these few tokens on that, yet has taken the call.
             if failure.spent is not Spent.YES and not isinstance(failure, OutputLimitReached):
                 raise
-        return exchange.reply
+        return sending.reply
 
     plainest = Call(
         provider=provider,
@@ -96,13 +79,14 @@ def check_provider(*, caller: Caller, project_id: str, name: str, trial: Trial) 
     started_at_ms = now_ms()
     reply = _send_plainest(send, plainest)
     elapsed_ms = now_ms() - started_at_ms
-    settings = [_try_setting(send, *each) for each in _settings(plainest, trial, prompt)]
+    settings = [_try_setting(send, *each) for each in _settings(plainest, asked, prompt)]
     advice = _advice_on_reasoning(send, plainest, reply)
-    return CheckedProvider(model, reply.echoed_model, elapsed_ms, settings, advice)
+    shown = render_hint(advice) if advice else UNSET
+    return CheckedProvider(name, True, model, reply.echoed_model, elapsed_ms, settings, shown)
 
 
 def _published_prompt(project_id: str, text: str) -> Prompt:
-    target = Target.parse(project_id, text)
+    target = Target.named(project_id, text)
     target.check()
     package = open_publication(find_publication(project_id, target.package_name)).package
     if prompt := package.prompt(target.prompt_id):
@@ -146,9 +130,11 @@ def _remedy_for(send: Send, call: Call) -> Hint:
     )
 
 
-def _settings(call: Call, trial: Trial, prompt: Prompt | None) -> Iterator[tuple[str, Call, Cause]]:
+def _settings(
+    call: Call, asked: CheckProvider, prompt: Prompt | None
+) -> Iterator[tuple[str, Call, Cause]]:
     """Each setting's name, a call that adds it to those before, and what a rejection means."""
-    temperature, limit = trial.temperature, trial.max_output_tokens
+    temperature, limit = asked.temperature, asked.max_output_tokens
     if prompt:
         temperature = prompt.temperature if temperature is None else temperature
         limit = limit or prompt.max_output_tokens
@@ -161,7 +147,7 @@ def _settings(call: Call, trial: Trial, prompt: Prompt | None) -> Iterator[tuple
     if prompt and prompt.output_schema is not None:
         call = replace(call, output_schema=prompt.output_schema)
         yield "the output schema", call, causes.NO_SCHEMA
-    if trial.stream:
+    if asked.stream:
         call = replace(call, stream=True)
         cause = causes.NO_STREAM if call.options.stream_usage is False else causes.NO_STREAM_OPTIONS
         yield "streaming", call, cause

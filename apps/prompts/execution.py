@@ -1,7 +1,7 @@
 """Running a prompt at most once: authenticate, replay or plan, admit, call, settle."""
 
 from collections.abc import Callable, Generator
-from contextlib import AbstractContextManager, closing, nullcontext
+from contextlib import closing, nullcontext
 
 from apps.access.callers import Caller
 from apps.access.feature import require_ai_active
@@ -10,19 +10,19 @@ from apps.access.policy import Subject
 from apps.access.roles import Permission
 from apps.gateway.calls import Failure, Reply, UnexplainedFailure
 from apps.gateway.causes import reasoning_first_fix
-from apps.gateway.client import Exchange
+from apps.gateway.client import ProviderCall
 from apps.packages.answers import check_answer
-from apps.packages.publications import ask_for_current
+from apps.packages.publications import current_from, queue_head_query
 from apps.prompts.admission import Admitted, Overtaken, admit
 from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
 from apps.prompts.planning import Plan, plan_execution
 from apps.prompts.replay import confirm_replay
-from apps.prompts.requests import Request, Target
+from apps.prompts.requests import Interruptible, Request, Target
 from apps.prompts.results import Result
 from apps.prompts.retries import as_first_sent
 from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
-from apps.prompts.statements import glance
+from apps.prompts.statements import lookup_request
 from apps.prompts.status import is_overdue, latest_attempt
 from apps.secrets.provider_keys import open_key
 from apps.secrets.routes import open_route
@@ -32,20 +32,20 @@ from qinglong.core.refusals import Reason, Refusal, Spent
 
 _MAX_LOOKS = 50
 
-Interruptible = Callable[[], AbstractContextManager[object]]
-
 
 def execute(
-    *,
     caller: Caller,
-    about: Target | str,
-    read_request: Callable[[], Request],
-    on_text: Callable[[str], None] = lambda text: None,
-    interruptible: Interruptible = nullcontext,
+    request: Request,
+    *,
+    on_text: Callable[[str], None],
+    interruptible: Interruptible,
 ) -> Result:
     """Run `execution` to its end."""
     steps = execution(
-        caller=caller, about=about, read_request=read_request, interruptible=interruptible
+        caller=caller,
+        about=request.target,
+        read_request=lambda: request,
+        interruptible=interruptible,
     )
     with closing(steps):
         while not isinstance(step := next(steps), Result):
@@ -106,7 +106,7 @@ def _begin(
             request.target.check()
             return _claim_or_replay(action, request, before_admitting)
     except Refusal as refusal:
-        # Of this request alone. With the database down, an earlier one cannot be vouched for.
+        # It speaks for this request alone, and not for an earlier one with the same id.
         refusal.spent = refusal.spent or Spent.NO
         raise
 
@@ -114,8 +114,9 @@ def _begin(
 def _claim_or_replay(
     action: Action, request: Request, before_admitting: Callable[[Subject], None]
 ) -> Admitted | Result:
+    package = (request.target.project_id, request.target.package_name)
     for _ in range(_MAX_LOOKS):
-        current = ask_for_current(request.target.project_id, request.target.package_name)
+        head_query = queue_head_query(*package)
         earlier = _look_back(request)
         if earlier and earlier.spent != Spent.NO:
             confirm_replay(action, request, earlier)
@@ -123,7 +124,7 @@ def _claim_or_replay(
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
         before_admitting(action.decision.subject)
-        plan = plan_execution(request, current())
+        plan = plan_execution(request, current_from(head_query, *package))
         try:
             return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:
@@ -135,34 +136,34 @@ def _claim_or_replay(
 def _look_back(request: Request) -> Run | None:
     """Return the id's latest attempt. On the way, record the runs that have been lost."""
     project_id, request_id = request.target.project_id, request.request_id
-    seen = glance(project_id, request_id)
+    seen = lookup_request(project_id, request_id)
     if seen.earliest_deadline_ms is not None and is_overdue(seen.earliest_deadline_ms):
         record_lost_runs()
     return latest_attempt(project_id, request_id) if seen.id_was_used else None
 
 
 def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[Run | str, None, Reply]:
-    run, plan, exchange = admitted.run, admitted.plan, None
+    run, plan, sending = admitted.run, admitted.plan, None
     try:
         yield run
         key, route = open_key(admitted.binding), open_route(admitted.route)
-        exchange = Exchange(plan.call, key=key, route=route, deadline_at_ms=run.deadline_at_ms)
-        with interruptible(), closing(exchange.pieces()) as pieces:
+        sending = ProviderCall(plan.call, key=key, route=route, deadline_at_ms=run.deadline_at_ms)
+        with interruptible(), closing(sending.pieces()) as pieces:
             yield from pieces
-        _check_reply(plan, exchange.reply)
+        _check_reply(plan, sending.reply)
     except Refusal as refusal:
         if isinstance(refusal, UnexplainedFailure):
             refusal.hint = _how_to_find_the_cause(plan)
-        refusal.spent = refusal.spent or Spent.NO  # Only opening the key leaves it unsaid.
+        refusal.spent = refusal.spent or Spent.NO  # It is unset only if the key did not open.
         settle_failure(run, refusal, admitted.price)
         raise
     except BaseException:
-        spent = Spent.MAYBE if exchange and exchange.sent else Spent.NO
+        spent = Spent.MAYBE if sending and sending.sent else Spent.NO
         message = "The call was stopped before its answer was complete."
         stopped = Failure(Reason.OUTCOME_UNKNOWN, message, spent=spent)
         settle_failure(run, stopped, admitted.price, cancelled=True)
         raise
-    return exchange.reply
+    return sending.reply
 
 
 def _check_reply(plan: Plan, reply: Reply) -> None:

@@ -9,6 +9,7 @@ from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.prompts.models import KeptAnswer, Run
+from apps.prompts.operations import PurgeAnswers, Purged
 from apps.prompts.requests import Request
 from apps.secrets.encryption import encrypt
 from qinglong.core.clock import now_ms
@@ -37,14 +38,12 @@ def seal_answer(run: Run, request: Request, text: str) -> KeptAnswer:
     return kept
 
 
-def purge_answers(*, caller: Caller, project_id: str) -> int:
+def purge_answers(caller: Caller, asked: PurgeAnswers) -> Purged:
     """Erase the project's expired answers; an installation owner's call covers every project."""
-    decision = Action(
-        caller, "prompt.output.purge", project_id, Permission.POLICY_MANAGE
-    ).authorize()
+    decision = Action.of(caller, asked, Permission.POLICY_MANAGE).authorize()
     answers = KeptAnswer.objects.all()
     if not decision.subject.installation_owner:
-        answers = answers.filter(run__project_id=project_id)
+        answers = answers.filter(run__project_id=asked.project_id)
     total = erase_all_expired(answers)
     if not truncate_write_ahead_log(patient=True):
         raise Refusal(
@@ -52,7 +51,7 @@ def purge_answers(*, caller: Caller, project_id: str) -> int:
             "The answers are erased, but a long reader keeps their ciphertext in SQLite's log.",
             hint=suggest_in_project("prompt purge"),
         )
-    return total
+    return Purged(total)
 
 
 def erase_all_expired(answers: QuerySet[KeptAnswer]) -> int:

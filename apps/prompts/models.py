@@ -22,7 +22,7 @@ class RunStatus(models.TextChoices):
     CANCELLED = "cancelled"
 
 
-# The rows that a run points to are never deleted, and a constraint would have it lock them.
+# No foreign key constraint: it would make each insert lock rows that are never deleted anyway.
 _UNLOCKED: dict[str, Any] = {
     "on_delete": models.DO_NOTHING,
     "db_constraint": False,
@@ -156,71 +156,6 @@ class KeptAnswer(models.Model):
         run = self.run
         facts = [run.project_id, run.id.hex, run.identity_id, self.expires_at_ms]
         return ["kept-answer@v1", *map(str, facts)]
-
-
-class Price(models.Model):
-    """What a model costs, in millionths of the operator's currency per million tokens."""
-
-    provider = models.CharField(max_length=128)
-    model = models.CharField(max_length=128)
-    input_micros = models.BigIntegerField()
-    output_micros = models.BigIntegerField()
-    cached_input_micros = models.BigIntegerField(null=True)
-
-    class Meta:
-        constraints = [models.UniqueConstraint(fields=["provider", "model"], name="one_price")]
-
-    def cost_micros(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> int:
-        """Rounded up, so that no number of small calls comes free."""
-        total = input_tokens * self.input_micros + output_tokens * self.output_micros
-        if self.cached_input_micros is not None:
-            total -= cached_tokens * (self.input_micros - self.cached_input_micros)
-        return -(-total // 10**6)
-
-
-class Window(models.TextChoices):
-    MINUTE = "minute"
-    HOUR = "hour"
-    DAY = "day"
-    MONTH = "month"
-
-
-class Budget(models.Model):
-    """A ceiling for one window: for the whole project, or for each of its callers alone."""
-
-    project = models.ForeignKey(Project, models.PROTECT, db_index=False)
-    window = models.CharField(max_length=8, choices=Window)
-    per_caller = models.BooleanField()
-    max_calls = models.BigIntegerField(null=True)
-    max_tokens = models.BigIntegerField(null=True)
-    max_cost_micros = models.BigIntegerField(null=True)
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["project", "window", "per_caller"], name="one_budget")
-        ]
-
-
-class Tally(models.Model):
-    """The sum of the settled runs of one window, so that admission need not add them up."""
-
-    WHOLE_PROJECT = 0
-
-    project = models.ForeignKey(Project, **_UNLOCKED)
-    # An identity's id, or WHOLE_PROJECT.
-    caller_id = models.BigIntegerField()
-    starts_at_ms = models.BigIntegerField()
-    ends_at_ms = models.BigIntegerField()
-    calls = models.BigIntegerField()
-    tokens = models.BigIntegerField()
-    cost_micros = models.BigIntegerField()
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(
-                fields=["project", "caller_id", "starts_at_ms", "ends_at_ms"], name="one_tally"
-            )
-        ]
 
 
 class Forgiveness(AppendOnly):

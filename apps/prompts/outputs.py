@@ -11,9 +11,9 @@ from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.access.roles import Permission, Role
 from apps.prompts.models import KeptAnswer, Run
-from apps.prompts.requests import Target
+from apps.prompts.operations import KeptResult, ReadAnswer
 from apps.prompts.results import Result, reference_to
-from apps.prompts.status import find_run
+from apps.prompts.status import about_run, find_run
 from apps.secrets.encryption import Undecryptable, decrypt
 from qinglong.core.clock import now_ms
 from qinglong.core.hints import suggest
@@ -21,14 +21,13 @@ from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 
-def read_output(*, caller: Caller, target: Target, request_id: str) -> Result:
-    action = _action(caller, "prompt.execution.output.read", target.project_id, target.or_none())
-    return _read(action, lambda: live_answer_of(find_run(target, request_id)))
+def read_answer(caller: Caller, asked: ReadAnswer) -> KeptResult:
+    return _as_kept(_read_by_request_id(caller, asked))
 
 
 def read_artifact(
     *, caller: Caller, project_id: str, run_id: str, artifact_id: str, artifact_digest: str
-) -> Result:
+) -> KeptResult:
     def find() -> KeptAnswer | None:
         if not re.fullmatch(r"[0-9a-f]{64}", artifact_digest):
             raise invalid("Give artifact_digest once, as it stands in the reference.")
@@ -40,7 +39,8 @@ def read_artifact(
         fits = (reference.artifact_id, reference.artifact_digest) == (artifact_id, artifact_digest)
         return kept if fits else None
 
-    return _read(_action(caller, "prompt.output.read", project_id, None), find)
+    action = Action(caller, "prompt.output.read", project_id, Permission.ARTIFACT_READ)
+    return _as_kept(_read(action, find))
 
 
 def in_short_form(caller: Caller, result: Result) -> Result:
@@ -50,8 +50,8 @@ def in_short_form(caller: Caller, result: Result) -> Result:
         return result
     run = result.run
     caller = msgspec.structs.replace(caller, request_id=run.request_id)
-    target = Target(run.project_id, run.package_name, run.prompt_id)
-    return read_output(caller=caller, target=target, request_id=run.request_id)
+    asked = ReadAnswer(project_id=run.project_id, target=run.target, request_id=run.request_id)
+    return _read_by_request_id(caller, asked)
 
 
 def live_answer_of(run: Run | None) -> KeptAnswer | None:
@@ -64,15 +64,9 @@ def live_answer_of(run: Run | None) -> KeptAnswer | None:
     return kept
 
 
-def _action(caller: Caller, operation: str, project_id: str, target: str | None) -> Action:
-    return Action(
-        caller,
-        operation,
-        project_id,
-        Permission.ARTIFACT_READ,
-        target=target,
-        local_users_only=True,
-    )
+def _read_by_request_id(caller: Caller, asked: ReadAnswer) -> Result:
+    action = about_run(caller, asked, Permission.ARTIFACT_READ)
+    return _read(action, lambda: live_answer_of(find_run(asked.prompt, asked.request_id)))
 
 
 def _read(action: Action, find: Callable[[], KeptAnswer | None]) -> Result:
@@ -86,6 +80,13 @@ def _read(action: Action, find: Callable[[], KeptAnswer | None]) -> Result:
             message = "A kept answer is for whoever asked for it, and for admins and owners."
             raise Denial("not_the_requester", message)
         return Result(kept.run, replayed=True, text=_decrypt(kept), kept=kept)
+
+
+def _as_kept(result: Result) -> KeptResult:
+    reference, answer = result.reference(), result.answer()
+    assert reference
+    assert answer
+    return KeptResult(reference, answer)
 
 
 def _decrypt(kept: KeptAnswer) -> str:

@@ -3,8 +3,6 @@
 import msgspec
 
 from apps.gateway.calls import Call
-from apps.gateway.manifest import DEFAULT_OUTPUT_TOKENS, Policy, read_manifest
-from apps.gateway.routing import choose, project_policy
 from apps.packages import publications
 from apps.packages.content import Package, Prompt
 from apps.packages.models import State
@@ -12,6 +10,8 @@ from apps.packages.publications import Current
 from apps.packages.rendering import render
 from apps.prompts.requests import Request, Target, prompt_not_found
 from apps.prompts.retries import retry_digest
+from apps.providers.manifest import DEFAULT_OUTPUT_TOKENS, Policy, read_manifest
+from apps.providers.routing import choose, project_policy
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal

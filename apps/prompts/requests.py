@@ -2,6 +2,7 @@
 
 import uuid
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import msgspec
@@ -16,6 +17,8 @@ DEFAULT_TIMEOUT_MS = 2 * MINUTE_MS
 MAX_TIMEOUT_MS = 10 * MINUTE_MS
 
 Values = dict[str, Any]
+# A block that a signal, or a caller who leaves, may cut short.
+Interruptible = Callable[[], AbstractContextManager[object]]
 
 
 class Target(msgspec.Struct, frozen=True, rename="camel"):
@@ -27,10 +30,9 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
         return f"{self.package_name}/{self.prompt_id}"
 
     @classmethod
-    def parse(cls, project_id: str, text: str) -> "Target":
-        package_name, slash, prompt_id = text.partition("/")
-        if not slash:
-            raise invalid("A prompt is named PACKAGE/PROMPT, as in ops/summarize-log.")
+    def named(cls, project_id: str, text: str) -> "Target":
+        """Unchecked, so that the guard can refuse a malformed one and audit that."""
+        package_name, _, prompt_id = text.partition("/")
         return cls(project_id, package_name, prompt_id)
 
     def or_none(self) -> str | None:
@@ -39,6 +41,8 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
         return str(self) if is_well_formed else None
 
     def check(self) -> None:
+        if not self.prompt_id:
+            raise invalid("A prompt is named PACKAGE/PROMPT, as in ops/summarize-log.")
         PACKAGE_NAME.check(self.package_name, "package name")
         PROMPT_ID.check(self.prompt_id, "prompt id")
 

@@ -1,65 +1,16 @@
-"""The result of an execution, and its parts as QingLong's documents show them."""
+"""The result of an execution, and the documents that are made from it."""
 
 import hashlib
 from typing import Literal
 
 import msgspec
-from msgspec import UNSET, UnsetType
+from msgspec import UNSET
 
+from apps.prompts.documents import Answer, ExecutionSummary, Reference, ReportedUsage
 from apps.prompts.models import KeptAnswer, Run, RunStatus
-from qinglong.core.documents import Document
+from apps.prompts.operations import Executed, RunFacts
+from apps.prompts.receipts import admission_receipt, finalization_receipt
 from qinglong.core.refusals import Reason, Refusal, Spent
-
-
-class Usage(Document):
-    input_tokens: int
-    output_tokens: int
-    total_tokens: int
-    cost_micros: int | UnsetType = UNSET
-
-
-class Answer(Document):
-    """`usage` is null when the provider reported none."""
-
-    provider: str
-    model: str
-    text: str
-    finish_reason: str
-    usage: Usage | None
-
-
-class Reference(
-    Document, tag_field="schema", tag="qinglong/plugin-package-prompt-output-artifact-reference@v1"
-):
-    """Names a kept answer."""
-
-    artifact_id: str
-    project_id: str
-    run_id: str
-    step_run_id: str
-    invocation_id: str
-    content_digest: str
-    output_bytes: int
-    retention_policy_digest: str
-    retention_eligible_at_ms: int
-    key_id: str
-    algorithm: Literal["aes-256-gcm"]
-    artifact_digest: str
-
-
-class Execution(Document):
-    invocation_id: str
-    run_id: str
-    step_run_id: str
-    run_status: str
-    run_version: int
-    event_sequence: int
-    step_status: str
-    step_version: int
-    admitted_at_ms: int
-    started_at_ms: int
-    finished_at_ms: int | None
-    finalized_at_ms: int | None
 
 
 class Result(msgspec.Struct, frozen=True):
@@ -99,23 +50,62 @@ class Result(msgspec.Struct, frozen=True):
     def reference(self) -> Reference | None:
         return reference_to(self.kept) if self.kept else None
 
+    def executed(self) -> Executed:
+        run = self.run
+        invocation_id, run_id, step_run_id = run_ids(run)
+        return Executed(
+            status=self.status,
+            project_id=run.project_id,
+            package_name=run.package_name,
+            prompt_id=run.prompt_id,
+            request_id=run.request_id,
+            invocation_id=invocation_id,
+            run_id=run_id,
+            step_run_id=step_run_id,
+            plan_digest=run.plan_digest,
+            receipt_digest=admission_receipt(run).digest,
+            finalization_digest=finalization_receipt(run).digest,
+            run_status=run.status,
+            result=self.answer(),
+            output_artifact=self.reference() or UNSET,
+            run=facts_of(run),
+            warning=self.warning or UNSET,
+        )
+
 
 def run_ids(run: Run) -> tuple[str, str, str]:
     """The invocation's, the run's and the step's."""
     return f"ppi:{run.id.hex}", f"ppr:{run.id.hex}", f"pps:{run.id.hex}"
 
 
-def usage_of(run: Run) -> Usage | None:
+def usage_of(run: Run) -> ReportedUsage | None:
     if run.input_tokens is None or run.output_tokens is None:
         return None
     cost = UNSET if run.cost_micros is None else run.cost_micros
-    return Usage(run.input_tokens, run.output_tokens, run.input_tokens + run.output_tokens, cost)
+    return ReportedUsage(
+        run.input_tokens, run.output_tokens, run.input_tokens + run.output_tokens, cost
+    )
 
 
-def execution_of(run: Run) -> Execution:
+def facts_of(run: Run) -> RunFacts:
+    return RunFacts(
+        run.attempt,
+        run.provider,
+        run.model,
+        run.spent,
+        run.reason,
+        run.message,
+        usage_of(run),
+        run.charged_tokens,
+        run.cost_micros,
+        run.estimated,
+    )
+
+
+def execution_of(run: Run) -> ExecutionSummary:
     """A run has one step, so QingLong's counters follow from its status."""
     running = run.status == RunStatus.RUNNING
-    return Execution(
+    return ExecutionSummary(
         *run_ids(run),
         run_status=run.status,
         run_version=3 if running else 5,

@@ -6,15 +6,16 @@ from contextlib import suppress
 
 from django.db import Error
 
+from apps.budgets.reserving import charge
+from apps.budgets.tallies import add_settled
 from apps.gateway.calls import Failure, Reply, Usage
-from apps.prompts.budgets.reserving import charge
-from apps.prompts.budgets.tallies import add_settled
 from apps.prompts.keeping import erase_expired, seal_answer
-from apps.prompts.models import KeptAnswer, Price, Receipt, Run, RunStatus
+from apps.prompts.models import KeptAnswer, Receipt, Run, RunStatus
 from apps.prompts.receipts import finalization_receipt
 from apps.prompts.requests import Request
 from apps.prompts.statements import settle_if_running
-from apps.prompts.status import as_readers_see, lost_runs
+from apps.prompts.status import lost_runs, mark_lost_if_overdue
+from apps.providers.models import Price
 from qinglong.core.clock import now_ms
 from qinglong.core.database import (
     await_standby,
@@ -81,7 +82,7 @@ def settle_failure(
 def record_lost_runs(*, limit: int | None = 20) -> None:
     """Record what readers already see. Call with no transaction open."""
     for run in Run.objects.filter(lost_runs())[:limit]:
-        _store(as_readers_see(run))
+        _store(mark_lost_if_overdue(run))
 
 
 def _end(

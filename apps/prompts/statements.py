@@ -1,17 +1,21 @@
 """The SQL of an execution, for both databases. It fetches and stores; the rules lie elsewhere."""
 
-from collections.abc import Callable
 from typing import NamedTuple
 
-from django.db import connection
-
-from apps.prompts.models import Budget, Price, Run, Tally
+from apps.budgets.models import Budget
+from apps.prompts.models import Run
 from apps.prompts.planning import Plan
+from apps.providers.models import Price
 from apps.secrets.models import ProviderBinding, ProviderRoute
-from qinglong.core.clock import MINUTE_MS
-from qinglong.core.statements import Columns, Row, changes_a_row, queue_statement, run_statement
+from qinglong.core.statements import (
+    Columns,
+    Statement,
+    changes_a_row,
+    queue_statement,
+    run_statement,
+)
 
-_GLANCE = """
+_LOOKUP = """
     SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
            (SELECT min(deadline_at_ms) FROM prompts_run WHERE status = 'running')
 """
@@ -44,39 +48,14 @@ _OUTCOME_COLUMNS = (
     "reason",
     "message",
 )
-# Not `status = 'running'`, which could have the planner search every open run, and not the key.
+# With `status = 'running'` here, the planner might use the index of open runs instead of the id.
 _SETTLE = f"""
     UPDATE prompts_run SET {", ".join(f"{column} = %s" for column in _OUTCOME_COLUMNS)}
     WHERE id = %s AND finished_at_ms IS NULL
 """
 
-_TALLIES_OF_RUN = f"""
-    FROM prompts_tally
-    WHERE project_id = %s AND caller_id IN ({Tally.WHOLE_PROJECT}, %s)
-      AND starts_at_ms <= %s AND ends_at_ms > %s
-"""
 
-# One statement, so that a run which settles meanwhile is counted exactly once. Every window
-# begins on a minute, so the open runs of one minute can be summed. The || keeps a planner to
-# the index of open runs, and off that of all the project's.
-_USE = f"""
-    SELECT caller_id, starts_at_ms, ends_at_ms, calls, tokens, cost_micros {_TALLIES_OF_RUN}
-    UNION ALL
-    SELECT identity_id, min(admitted_at_ms), NULL,
-           count(*), sum(charged_tokens), coalesce(sum(cost_micros), 0)
-    FROM prompts_run WHERE status = 'running' AND project_id || '' = %s
-    GROUP BY identity_id, admitted_at_ms / {MINUTE_MS}
-"""
-
-# Locked in one order, so that two settlings cannot deadlock.
-_ADD_TO_TALLIES = f"""
-    UPDATE prompts_tally
-    SET calls = calls + 1, tokens = tokens + %s, cost_micros = cost_micros + %s
-    WHERE id IN (SELECT id {_TALLIES_OF_RUN} ORDER BY id {{locked}})
-"""
-
-
-class Glance(NamedTuple):
+class RequestLookup(NamedTuple):
     id_was_used: bool
     # Of any project's open runs.
     earliest_deadline_ms: int | None
@@ -91,42 +70,29 @@ class Terms(NamedTuple):
     budgets: list[Budget]
 
 
-def glance(project_id: str, request_id: str) -> Glance:
-    [row] = run_statement(_GLANCE, project_id, request_id)
-    return Glance(*row)
+def lookup_request(project_id: str, request_id: str) -> RequestLookup:
+    [row] = run_statement(_LOOKUP, project_id, request_id)
+    return RequestLookup(*row)
 
 
-def ask_for_terms(plan: Plan) -> Callable[[], Terms | None]:
-    """The question travels with the next statement. None means that the head has moved on."""
+def queue_terms_query(plan: Plan) -> Statement:
     call, target = plan.call, plan.request.target
     head = (target.project_id, target.package_name, plan.publication.publication_id)
-    rows = queue_statement(_TERMS, call.provider.name, call.model, *head)
-    return lambda: _terms_from(rows()) if rows() else None
+    return queue_statement(_TERMS, call.provider.name, call.model, *head)
 
 
-def settle_if_running(run: Run) -> bool:
-    outcome = [getattr(run, column) for column in _OUTCOME_COLUMNS]
-    return changes_a_row(_SETTLE, *outcome, run.id)
-
-
-def read_use(run: Run) -> list[Row]:
-    """The run's tallies, and with no end the project's open runs, as the columns of Tally."""
-    return run_statement(_USE, *_finding_tallies(run), run.project_id)
-
-
-def add_to_tallies(run: Run) -> None:
-    sql = _ADD_TO_TALLIES.format(locked="FOR UPDATE" if connection.vendor == "postgresql" else "")
-    queue_statement(sql, run.charged_tokens, run.cost_micros or 0, *_finding_tallies(run))
-
-
-def _finding_tallies(run: Run) -> tuple[object, ...]:
-    return run.project_id, run.identity_id, run.admitted_at_ms, run.admitted_at_ms
-
-
-def _terms_from(rows: list[Row]) -> Terms:
+def terms_from(terms_query: Statement) -> Terms | None:
+    """None means that the package has a newer generation than the one that was planned."""
+    if not (rows := terms_query.rows()):
+        return None
     return Terms(
         _JOINED.read(ProviderBinding, rows[0]),
         _JOINED.read(ProviderRoute, rows[0]),
         _JOINED.read(Price, rows[0]),
         [budget for row in rows if (budget := _JOINED.read(Budget, row))],
     )
+
+
+def settle_if_running(run: Run) -> bool:
+    outcome = [getattr(run, column) for column in _OUTCOME_COLUMNS]
+    return changes_a_row(_SETTLE, *outcome, run.id)

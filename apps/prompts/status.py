@@ -1,35 +1,36 @@
 """Looking up what became of a request id."""
 
+from typing import Any
+
 from django.db.models import Q
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
 from apps.prompts.models import GRACE_MS, Run, RunStatus
+from apps.prompts.operations import AboutRun, ReadRun, RunState
 from apps.prompts.requests import Target
+from apps.prompts.results import execution_of, facts_of
 from qinglong.core.clock import now_ms
-from qinglong.core.identifiers import SLASHED_ID
-from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.refusals import Reason
 
 
-def read_status(*, caller: Caller, target: Target, request_id: str) -> Run | None:
-    action = Action(
-        caller,
-        "prompt.execution.read",
-        target.project_id,
-        Permission.RUN_READ,
-        target=target.or_none(),
-        local_users_only=True,
-    )
+def read_run(caller: Caller, asked: ReadRun) -> RunState:
+    action = about_run(caller, asked, Permission.RUN_READ)
     with action.reading():
-        run = find_run(target, request_id)
-        action.detail = f"request={request_id}"
-    return run
+        run = find_run(asked.prompt, asked.request_id)
+        action.detail = f"request={asked.request_id}"
+    return RunState(execution_of(run), facts_of(run)) if run else RunState(None, None)
+
+
+def about_run(caller: Caller, asked: AboutRun[Any], needs: Permission) -> Action:
+    target = asked.prompt.or_none()
+    return Action.of(caller, asked, needs, target=target, local_users_only=True)
 
 
 def find_run(target: Target, request_id: str) -> Run | None:
     target.check()
-    run = latest_attempt(target.project_id, SLASHED_ID.check(request_id, "request id"))
+    run = latest_attempt(target.project_id, request_id)
     return run if run and run.target == str(target) else None
 
 
@@ -37,10 +38,10 @@ def latest_attempt(project_id: str, request_id: str) -> Run | None:
     run = (
         Run.objects.filter(project_id=project_id, request_id=request_id).order_by("attempt").last()
     )
-    return run and as_readers_see(run)
+    return run and mark_lost_if_overdue(run)
 
 
-def as_readers_see(run: Run) -> Run:
+def mark_lost_if_overdue(run: Run) -> Run:
     """Show a run whose process has vanished as lost, whether or not that is recorded yet."""
     if run.status == RunStatus.RUNNING and is_overdue(run.deadline_at_ms):
         run.status, run.lost = RunStatus.FAILED, True
@@ -51,13 +52,9 @@ def as_readers_see(run: Run) -> Run:
 
 
 def lost_runs() -> Q:
-    """The runs that `as_readers_see` shows as lost."""
+    """The runs that `mark_lost_if_overdue` shows as lost."""
     return Q(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
 
 
 def is_overdue(deadline_at_ms: int) -> bool:
     return deadline_at_ms + GRACE_MS <= now_ms()
-
-
-def execution_not_found(target: Target, request_id: str) -> Refusal:
-    return Refusal(Reason.EXECUTION_NOT_FOUND, f"{target} has no execution {request_id}.")

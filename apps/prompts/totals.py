@@ -10,7 +10,7 @@ from collections import defaultdict
 from django.db.models import Count, F, Q, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
-from apps.prompts.budgets.tallies import TOTALS
+from apps.budgets.tallies import TOTALS
 from apps.prompts.models import ESTIMATED, Run, RunStatus, RunTotal, UseTotal
 from apps.prompts.settlement import record_lost_runs
 from apps.prompts.status import lost_runs

@@ -1,12 +1,15 @@
 """Storing and opening the way to a provider: through a proxy, or trusting a private CA."""
 
+import ssl
+
 import msgspec
 
 from apps.secrets.encryption import Undecryptable, decrypt, encrypt
 from apps.secrets.models import ProviderRoute
+from qinglong.core.addresses import is_http_url
 from qinglong.core.hints import suggest
 from qinglong.core.keyrings import KeyringFile
-from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 
 class Route(msgspec.Struct, frozen=True):
@@ -19,14 +22,19 @@ class Route(msgspec.Struct, frozen=True):
         return "Route()"
 
 
-def change_route(provider: str, changes: dict[str, str]) -> None:
-    """Replace the fields of Route that `changes` names."""
+def change_route(provider: str, changes: dict[str, str | None]) -> None:
+    """Replace the fields of Route that `changes` names. None clears one."""
     if not changes:
         return
+    if (url := changes.get("proxy_url")) is not None:
+        _check_proxy(url)
+    if (certificates := changes.get("ca_certificates")) is not None:
+        _check_certificates(certificates)
     # With both given, nothing is read: that is how a route that no longer decrypts is replaced.
     replaces_all = changes.keys() == set(Route.__struct_fields__)
     route = msgspec.structs.replace(
-        Route() if replaces_all else open_route(find_route(provider)), **changes
+        Route() if replaces_all else open_route(find_route(provider)),
+        **{name: value or "" for name, value in changes.items()},
     )
     erase_route(provider)
     if route != Route():
@@ -64,3 +72,15 @@ def open_route(row: ProviderRoute | None) -> Route:
             ),
         ) from None
     return msgspec.json.decode(plaintext, type=Route)
+
+
+def _check_proxy(url: str) -> None:
+    if not (is_http_url(url) and url.isascii() and url.isprintable()):
+        raise invalid("A proxy's URL looks like http://HOST:PORT.")
+
+
+def _check_certificates(text: str) -> None:
+    try:
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=text)
+    except (ssl.SSLError, ValueError):
+        raise invalid("The CA file holds no certificate in PEM form.") from None

@@ -1,122 +1,113 @@
-"""The base of every `ql3` command: parse, call one handler, print its report or refusal."""
+"""What an app's commands are made of. Like its operations, they must not import Django."""
 
-import argparse
-import re
+import inspect
 import sys
+from argparse import Namespace
 from collections.abc import Callable
-from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, Protocol, TypeVar
 
-from django.conf import settings
-from django.core.management.base import BaseCommand, CommandParser
-from django.db import connections
+import msgspec
 
-from qinglong.core.clock import parse_duration_ms
-from qinglong.core.database import storage_errors
-from qinglong.core.hints import project_to_name
-from qinglong.core.identifiers import ID
-from qinglong.core.refusals import Refusal
-from qinglong.core.reports import Report, print_refusal, print_report
+from qinglong.core.arguments import Arguments, argument, field_argument, metavar_of
+from qinglong.core.fields import fields_of
+from qinglong.core.operations import MAX_PAGE_SIZE, Done, Listing, Operation, ProjectOperation
+from qinglong.core.reports import Report
 
-Handler = Callable[[argparse.Namespace], Report]
+Asked = TypeVar("Asked", bound=Operation[Any])
 
 
-class _DiscreetParser(CommandParser):
-    def error(self, message: str) -> NoReturn:
-        """argparse quotes a word that it cannot use, which may be a key or a private value."""
-        super().error(re.sub(r"""(:| argument) ['"].*['"](?= \(choose|$)""", "", message))
+class Backend(Protocol):
+    """Where a command's operations are performed: on the local root, or by a server."""
+
+    @property
+    def project_id(self) -> str: ...
+
+    def perform(self, asked: Operation[Done]) -> Done: ...
+
+    def caller_on_host(self) -> Any:
+        """Set Django up, and return the Caller. A remote backend refuses."""
 
 
-class Actions:
-    """The actions of one command, such as `add` and `list` of `ql3 provider`."""
-
-    def __init__(self, parser: argparse.ArgumentParser) -> None:
-        self._choices = parser.add_subparsers(title="actions", metavar="ACTION", required=True)
-
-    def add(self, name: str, handler: Handler) -> argparse.ArgumentParser:
-        """Add an action, described by its handler's docstring."""
-        summary = (handler.__doc__ or "").partition("\n")[0]
-        parser = self._choices.add_parser(
-            name, help=summary, description=handler.__doc__, allow_abbrev=False
-        )
-        handle_with(parser, handler)
-        return parser
+Handler = Callable[[Namespace, Any], Report]
 
 
-class Ql3Command(BaseCommand):
-    """Subclasses define `add_arguments`, with `Actions` or with `handle_with`."""
-
-    def create_parser(self, prog_name: str, subcommand: str, **kwargs: Any) -> CommandParser:
-        parser = _DiscreetParser(
-            prog=f"ql3 {subcommand.removeprefix('ql3_')}",
-            description=self.help,
-            allow_abbrev=False,
-            called_from_command_line=True,
-        )
-        self.add_arguments(parser)
-        return parser
-
-    def run_from_argv(self, argv: list[str]) -> None:
-        parser = self.create_parser(argv[0], argv[1])
-        options, strays = parser.parse_known_args(argv[2:])
-        if strays:
-            # Only flags are named: a stray word may be part of a value or a key.
-            flags = [match[0] for word in strays if (match := re.match(r"--[a-z-]+", word))]
-            options.parser.error(_about_stray(flags[0]) if flags else "too many arguments")
-        try:
-            with storage_errors():
-                report = options.handler(options)
-            status = print_report(report, as_json=options.json)
-        except Refusal as refusal:
-            project_id = project_to_name(ID.or_none(options.project), settings.QL3_PROJECT)
-            status = print_refusal(refusal, as_json=options.json, project_id=project_id)
-        finally:
-            connections.close_all()
-        sys.exit(status)
+class Command(msgspec.Struct, frozen=True):
+    # Such as ["access", "grant"].
+    words: list[str]
+    description: str
+    arguments: list[Arguments]
+    handle: Handler
 
 
-def _about_stray(flag: str) -> str:
-    return "--json goes after the action" if flag == "--json" else f"unknown option {flag}"
+def command(
+    usage: str, *arguments: Arguments, like: type[Operation[Any]] | None = None
+) -> Callable[[Handler], Command]:
+    """Declare a hand-written command, whose docstring is its help.
+
+    Each upper-case word of `usage` is an argument. With `like`, it has that operation's fields.
+    """
+    words = [word for word in usage.split() if not word.isupper()]
+    names = usage.split()[len(words) :]
+    own: list[Arguments]
+    if like:
+        own = [lambda parser: _add_fields(parser, like, names)]
+    else:
+        own = [argument(name.lower(), metavar=name) for name in names]
+
+    def declare(handle: Handler) -> Command:
+        description = inspect.cleandoc(handle.__doc__ or like.__doc__ or "")
+        return Command(words, description, [*own, *arguments], handle)
+
+    return declare
 
 
-def handle_with(parser: argparse.ArgumentParser, handler: Handler) -> None:
-    parser.set_defaults(handler=handler, parser=parser)
-    common = parser.add_argument_group("common options")
-    common.add_argument("--json", action="store_true", help="print one JSON document")
-    common.add_argument(
-        "--project",
-        default=settings.QL3_PROJECT,
-        metavar="ID",
-        help="the project (default: QL3_PROJECT, or default)",
-    )
-    common.add_argument(
-        "--credential",
-        type=Path,
-        metavar="FILE",
-        help="who you are (default: credential.json in the root)",
-    )
+def command_for(operation: type[Operation[Any]]) -> Command:
+    def handle(options: Namespace, backend: Backend) -> Report:
+        return perform_and_report(backend, read_input(operation, options, backend))
+
+    return command(str(operation.command), like=operation)(handle)
 
 
-def duration_ms(text: str) -> int:
-    """An argument type for 90s, 7d and the like."""
+def read_input(operation: type[Asked], options: Namespace, backend: Backend, **more: Any) -> Asked:
+    values = given(**{name: getattr(options, name, None) for name in fields_of(operation)}) | more
+    if issubclass(operation, ProjectOperation):
+        values.setdefault("project_id", backend.project_id)
     try:
-        return parse_duration_ms(text)
-    except Refusal as refusal:
-        raise argparse.ArgumentTypeError(refusal.message) from None
+        return operation(**values)
+    except ValueError as error:
+        options.parser.error(str(error))
+        raise
 
 
-def whole_number(text: str) -> int:
-    if not re.fullmatch(r"[0-9]{1,15}", text):
-        raise argparse.ArgumentTypeError("must be a whole number of at most 15 digits")
-    return int(text)
+def perform_and_report(backend: Backend, asked: Operation[Any]) -> Report:
+    done = whole_list(backend, asked) if isinstance(asked, Listing) else backend.perform(asked)
+    return Report(asked.document(done), asked.describe(done), remark=asked.remark(done))
 
 
-def positive_integer(text: str) -> int:
-    if not (number := whole_number(text)):
-        raise argparse.ArgumentTypeError("must be above zero")
-    return number
+def whole_list(backend: Backend, asked: Any, *, at_most: int = sys.maxsize) -> Any:
+    """For an operation with `after` and `limit`: a page of all items, with the last `next`."""
+    items: list[Any] = []
+    while True:
+        asked.limit = min(at_most - len(items), MAX_PAGE_SIZE)
+        page: Any = backend.perform(asked)
+        name = page.__struct_fields__[0]
+        items += getattr(page, name)
+        if page.next is None or len(items) >= at_most:
+            setattr(page, name, items)
+            return page
+        asked.after = page.next
 
 
 def given(**values: Any) -> dict[str, Any]:
     """The options that were given at all."""
     return {name: value for name, value in values.items() if value is not None}
+
+
+def _add_fields(parser: Any, operation: type[Operation[Any]], positional: list[str]) -> None:
+    fields = {metavar_of(field): field for field in reversed(fields_of(operation).values())}
+    arguments = [fields[name] for name in positional]
+    for field in arguments:
+        field_argument(field, is_positional=True)(parser)
+    for name, field in fields_of(operation).items():
+        if field not in arguments and field.rules.flag != "" and name != "project_id":
+            field_argument(field, is_positional=False)(parser)

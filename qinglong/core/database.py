@@ -44,7 +44,7 @@ def durable_transaction() -> Iterator[None]:
     with storage_errors(), ExitStack() as committing, transaction.atomic(durable=True):
         yield
         if connection.vendor == "postgresql":
-            # Entered last and left after `atomic`, so that it spans the COMMIT alone.
+            # It starts here and ends after `atomic` has, so that it covers only the COMMIT.
             committing.enter_context(_confirming_commit(connection.connection))
 
 
@@ -84,7 +84,7 @@ def lock_budget(project_id: str) -> None:
 
 
 def await_standby() -> None:
-    """Make a commit that writes no row wait for the standby, and so vouch for those before it."""
+    """Make this commit wait for the standby even with no row, to confirm earlier ones too."""
     if connection.vendor == "postgresql":
         with connection.cursor() as cursor:
             cursor.execute("SELECT pg_logical_emit_message(true, 'qinglong', '')")

@@ -33,12 +33,13 @@ def read_document(source: bytes | str, shape: type[T], what: str, *, quote: bool
     return convert(read_json(source, what, quote=quote), shape, what)
 
 
-def convert(value: object, shape: type[T], what: str) -> T:
+def convert(value: object, shape: type[T], what: str, *, strict: bool = True) -> T:
+    """Unless `strict`, a text may stand for a number or a truth value, as in a query."""
     try:
         with suppress(msgspec.ValidationError):
-            return msgspec.convert(value, shape)
+            return msgspec.convert(value, shape, strict=strict)
         # To QingLong's JavaScript, 4096.0 is a whole number, and scripts do write it so.
-        return msgspec.convert(_with_whole_numbers(value), shape)
+        return msgspec.convert(_with_whole_numbers(value), shape, strict=strict)
     except msgspec.ValidationError as error:
         problem = _QUOTED.sub(_if_name, str(error)[:4096])[:300]
         raise invalid(f"{what} is not valid: {problem}.") from None

@@ -72,7 +72,7 @@ class Refusal(Exception):
 
     The message and hint never hold a parameter value, template text, provider text, key, token
     or server path. A file to blame goes in `path`, which only a command run by flags shows.
-    `code` overrides the QingLong code that an HTTP route would derive from the reason.
+    `code` and `status` override what an HTTP route would derive from the reason.
     """
 
     def __init__(
@@ -85,6 +85,7 @@ class Refusal(Exception):
         retry_after_seconds: int | None = None,
         path: Path | None = None,
         code: str | None = None,
+        status: int | None = None,
     ) -> None:
         self.reason = reason
         self.message = without_secrets(message)
@@ -93,6 +94,7 @@ class Refusal(Exception):
         self.retry_after_seconds = retry_after_seconds
         self.path = path
         self.code = code
+        self.status = status or reason.http_status
         super().__init__(self.message)
 
     def hint_text(self, project_id: str | None = None) -> str | None:

@@ -29,6 +29,8 @@ class Report(msgspec.Struct, frozen=True):
     document: object
     text: str = ""
     exit: Exit = Exit.DONE
+    # Said on stderr, unless --json is given.
+    remark: str | None = None
 
 
 # Controls that JSON lets stand but a terminal would obey, and the undecodable bytes of a file name.
@@ -56,7 +58,10 @@ _QINGLONG_ERRORS = {
 def print_report(report: Report, *, as_json: bool) -> Exit:
     if as_json:
         print_json(report.document, sys.stdout)
-    elif report.text:
+        return report.exit
+    if report.remark:
+        tell(report.remark)
+    if report.text:
         print(printable(report.text))
     return report.exit
 

@@ -4,16 +4,31 @@ The ORM takes some ten times longer to write a query than the database takes to 
 are written once, in SQL that both databases accept, and a server prepares and batches them.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import cache
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 from uuid import UUID
 
+import msgspec
 from django.db import DEFAULT_DB_ALIAS, connection, connections, models
 
 Row = tuple[Any, ...]
 
 M = TypeVar("M", bound=models.Model)
+
+
+class Statement(msgspec.Struct):
+    sql: str
+    values: Sequence[object] = ()
+    # None until it has run.
+    result: list[Row] | None = None
+
+    def rows(self) -> list[Row]:
+        """Runs it now, with all that was queued before it, unless it has run."""
+        if self.result is None:
+            connection.send_queued()  # type: ignore[attr-defined]
+        assert self.result is not None, "It was rolled back before it ran."
+        return self.result
 
 
 class Columns:
@@ -38,22 +53,22 @@ class Columns:
 
 def run_statement(sql: str, *values: object) -> list[Row]:
     """Return its rows, if it has any."""
-    return queue_statement(sql, *values)()
+    return queue_statement(sql, *values).rows()
 
 
-def queue_statement(sql: str, *values: Any) -> Callable[[], list[Row]]:
-    """Let it travel with the next statement, or the commit, which fails if this does.
+def queue_statement(sql: str, *values: Any) -> Statement:
+    """On a PostgreSQL server it is sent with the next query or the commit, to save a round trip.
 
-    Statements run in the order given. Call the result for its rows, or to have it run at once.
+    Elsewhere it runs at once. Statements run in order, and none runs after one that fails.
     """
-    database = connections[DEFAULT_DB_ALIAS]
-    stored = _as_stored(values)
+    database, statement = connections[DEFAULT_DB_ALIAS], Statement(sql, _as_stored(values))
     if hasattr(database, "queue"):
-        return cast(Callable[[], list[Row]], database.queue(sql, stored))
+        database.queue(statement)
+        return statement
     with database.cursor() as cursor:
-        cursor.execute(sql, stored)
-        rows = cursor.fetchall() if cursor.description else []
-    return lambda: rows
+        cursor.execute(sql, _as_stored(values))
+        statement.result = cursor.fetchall() if cursor.description else []
+    return statement
 
 
 def changes_a_row(sql: str, *values: object) -> bool:
@@ -68,9 +83,9 @@ def changes_a_row(sql: str, *values: object) -> bool:
 def insert(row: models.Model, *, wait: bool = False) -> None:
     """Queue a row of numbers, texts and UUIDs. To catch an IntegrityError, wait for it."""
     sql, names = _insert_statement(type(row))
-    run = queue_statement(sql, *[getattr(row, name) for name in names])
+    statement = queue_statement(sql, *[getattr(row, name) for name in names])
     if wait or not connection.in_atomic_block:
-        run()
+        statement.rows()
 
 
 def _as_stored(values: Sequence[Any]) -> list[Any]:

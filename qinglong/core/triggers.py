@@ -4,11 +4,15 @@ They are derived from the models and put back after every `migrate`, since SQLit
 table's triggers whenever a migration rebuilds it.
 """
 
+import hashlib
+from collections import defaultdict
 from collections.abc import Iterable, Iterator
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from django.apps import apps
-from django.db import connection, models
+from django.db import connection, models, transaction
+
+from qinglong.core.statements import run_statement
 
 _REFUSING_FUNCTION = """
     CREATE OR REPLACE FUNCTION ql3_refuse_change() RETURNS trigger LANGUAGE plpgsql AS $$
@@ -27,34 +31,54 @@ class AppendOnly(models.Model):
         abstract = True
 
 
+class Trigger(NamedTuple):
+    name: str
+    table: str
+    statement: str
+
+
 def install_triggers() -> None:
-    missing = missing_triggers()
-    with connection.cursor() as cursor:
-        if missing and connection.vendor == "postgresql":
+    with transaction.atomic(), connection.cursor() as cursor:
+        for trigger in missing_triggers():
+            if connection.vendor == "sqlite":
+                cursor.execute(f"DROP TRIGGER IF EXISTS {trigger.name}")
+                cursor.execute(trigger.statement)
+                continue
             cursor.execute(_REFUSING_FUNCTION)
-        for statement in missing.values():
-            cursor.execute(statement)
+            cursor.execute(trigger.statement)
+            stamp = _stamp(trigger, _postgresql_definitions()[trigger.name][0])
+            cursor.execute(f"COMMENT ON TRIGGER {trigger.name} ON {trigger.table} IS '{stamp}'")
 
 
-def missing_triggers() -> dict[str, str]:
-    """Map each trigger that is absent or disabled to the statement that makes it."""
-    if connection.vendor == "postgresql":
-        define = _postgresql_triggers
-        listing = "SELECT tgname FROM pg_trigger WHERE tgenabled IN ('O', 'A')"
-    else:
-        define = _sqlite_triggers
-        listing = "SELECT name FROM sqlite_master WHERE type = 'trigger'"
-    with connection.cursor() as cursor:
-        cursor.execute(listing)
-        present = {name for (name,) in cursor.fetchall()}
-    tables = connection.introspection.table_names()
-    return {
-        name: statement
+def missing_triggers() -> list[Trigger]:
+    """Those that are absent or disabled, or whose text is not what the models now give."""
+    is_sqlite, tables = connection.vendor == "sqlite", connection.introspection.table_names()
+    wanted = [
+        Trigger(name, model._meta.db_table, statement)
         for model in apps.get_models()
         if issubclass(model, AppendOnly) and model._meta.db_table in tables
-        for name, statement in define(model)
-        if name not in present
-    }
+        for name, statement in (_sqlite_triggers if is_sqlite else _postgresql_triggers)(model)
+    ]
+    if is_sqlite:
+        stored = run_statement("SELECT sql FROM sqlite_master WHERE type = 'trigger'")
+        return [each for each in wanted if (each.statement,) not in stored]
+    found = defaultdict(lambda: ("", ""), _postgresql_definitions())
+    return [each for each in wanted if found[each.name][1] != _stamp(each, found[each.name][0])]
+
+
+def _postgresql_definitions() -> dict[str, tuple[str, str]]:
+    """The definition and the comment of each trigger that is on."""
+    rows = run_statement(
+        "SELECT tgname, pg_get_triggerdef(oid), obj_description(oid, 'pg_trigger') "
+        "FROM pg_trigger WHERE tgenabled IN ('O', 'A') AND NOT tgisinternal"
+    )
+    return {name: (definition, comment) for name, definition, comment in rows}
+
+
+def _stamp(trigger: Trigger, definition: str) -> str:
+    """PostgreSQL rewrites a trigger's text, so its comment ties what it made to what we gave."""
+    made = definition[definition.find(" FOR EACH ") :]
+    return hashlib.sha256(f"{trigger.statement}\n{made}".encode()).hexdigest()
 
 
 def _postgresql_triggers(model: type[AppendOnly]) -> Iterator[tuple[str, str]]:

@@ -30,7 +30,7 @@ def _by_thread(seconds: float, interrupt: Callable[[], None]) -> Iterator[None]:
 
 @contextmanager
 def _by_greenlet(seconds: float, interrupt: Callable[[], None]) -> Iterator[None]:
-    """Only a timer, until it fires. A patched thread would be started and joined every time."""
+    """A timer of the event loop, which is cheaper than starting a thread for each block."""
     import gevent
 
     fired = []

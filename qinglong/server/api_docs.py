@@ -7,7 +7,7 @@ from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.views.decorators.clickjacking import xframe_options_deny
 from django.views.decorators.http import require_safe
 
-from apps.access.http.responses import json_response
+from apps.doors.rest.responses import json_response
 
 
 @require_safe

@@ -4,10 +4,10 @@ from django.db import connection
 from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 
-from apps.access.http.responses import json_response
-from apps.access.http.views import LOG_FIELDS
 from apps.access.models import Installation
 from apps.access.standing import check_same_installation
+from apps.doors.rest.authentication import LOG_FIELDS
+from apps.doors.rest.responses import json_response
 from qinglong.core.database import storage_errors
 from qinglong.core.refusals import Refusal
 

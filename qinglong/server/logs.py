@@ -7,7 +7,7 @@ from typing import Any
 
 import msgspec
 
-from apps.access.http.views import REQUEST_ID
+from apps.doors.rest.authentication import REQUEST_ID
 
 
 class JsonFormatter(logging.Formatter):

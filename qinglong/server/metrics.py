@@ -8,7 +8,7 @@ from django.http import HttpRequest, HttpResponse
 from django.views.decorators.http import require_safe
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
-from apps.access.http.responses import refusal_response
+from apps.doors.rest.responses import refusal_response
 from qinglong.core.refusals import Reason, Refusal
 
 _REQUESTS = Counter("ql3_requests", "Requests answered.", ["route", "status"])

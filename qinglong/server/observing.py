@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 
 from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 
-from apps.access.http.views import LOG_FIELDS, REQUEST_ID
+from apps.doors.rest.authentication import LOG_FIELDS, REQUEST_ID
 from qinglong.core.redaction import holds_secret
 from qinglong.server import metrics
 from qinglong.server.proxies import Respond
@@ -26,7 +26,8 @@ def observe(respond: Respond) -> Respond:
         started = time.perf_counter()
         request.META[REQUEST_ID] = _fit_or_new(request.META.get("HTTP_X_REQUEST_ID", ""))
         request.META[LOG_FIELDS] = {}
-        request.META["gunicorn.socket"].settimeout(SEND_TIMEOUT_SECONDS)
+        if socket := request.META.get("gunicorn.socket"):
+            socket.settimeout(SEND_TIMEOUT_SECONDS)
         response = respond(request)
         # Again, since this request may be the first to learn of a key.
         response["x-request-id"] = request.META[REQUEST_ID] = _fit_or_new(request.META[REQUEST_ID])

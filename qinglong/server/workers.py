@@ -10,7 +10,6 @@ from importlib import import_module
 from typing import Any
 
 from django.conf import settings
-from django.core.wsgi import get_wsgi_application
 from django.db import connection
 from gunicorn.app.base import BaseApplication
 from gunicorn.glogging import Logger
@@ -48,7 +47,8 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        application = get_wsgi_application()
+        from qinglong.wsgi import application
+
         import_module(settings.ROOT_URLCONF)
         # A connection must not cross the fork.
         connection.close()

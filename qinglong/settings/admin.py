@@ -3,7 +3,7 @@
 from datetime import timedelta
 
 ADMIN_APPS = [
-    "apps.console.admin.apps.AdminConfig",
+    "apps.doors.admin.apps.AdminConfig",
     "django.contrib.admin.apps.SimpleAdminConfig",
     "django.contrib.auth",
     "django.contrib.contenttypes",
@@ -11,8 +11,7 @@ ADMIN_APPS = [
     "axes",
 ]
 ADMIN_MIDDLEWARE = [
-    # Answers every other route itself, so what follows runs only under /admin/ and /static/.
-    "apps.console.admin.middleware.pages_only",
+    "apps.doors.admin.middleware.protect_pages",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -29,7 +28,7 @@ ADMIN_CONTEXT_PROCESSORS = [
 
 AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",
-    "apps.console.admin.backend.PasswordAndCode",
+    "apps.doors.admin.backend.PasswordAndCode",
 ]
 AUTH_PASSWORD_VALIDATORS = [
     {
@@ -46,18 +45,18 @@ SESSION_COOKIE_AGE = 8 * 3600
 SESSION_COOKIE_NAME, CSRF_COOKIE_NAME = "ql3_session", "ql3_csrf"
 SESSION_COOKIE_PATH = CSRF_COOKIE_PATH = "/admin/"
 CSRF_COOKIE_HTTPONLY = True
-CSRF_FAILURE_VIEW = "apps.console.admin.views.entrance.stale_form"
+CSRF_FAILURE_VIEW = "apps.doors.admin.views.entrance.stale_form"
 MESSAGE_STORAGE = "django.contrib.messages.storage.cookie.CookieStorage"
 
 AXES_FAILURE_LIMIT = 5
 AXES_COOLOFF_TIME = timedelta(minutes=15)
 # By name alone, a stranger could lock anybody out.
 AXES_LOCKOUT_PARAMETERS = [["username", "ip_address"]]
-AXES_CLIENT_IP_CALLABLE = "apps.console.admin.backend.source_network"
-AXES_USERNAME_CALLABLE = "apps.console.admin.backend.masked_name"
+AXES_CLIENT_IP_CALLABLE = "apps.doors.admin.backend.source_network"
+AXES_USERNAME_CALLABLE = "apps.doors.admin.backend.masked_name"
 AXES_USERNAME_FORM_FIELD = "name"
 AXES_SENSITIVE_PARAMETERS = ["name", "code", "csrfmiddlewaretoken"]
-AXES_LOCKOUT_CALLABLE = "apps.console.admin.views.entrance.locked_out"
+AXES_LOCKOUT_CALLABLE = "apps.doors.admin.views.entrance.locked_out"
 AXES_RESET_ON_SUCCESS = True
 AXES_RESET_COOL_OFF_ON_FAILURE_DURING_LOCKOUT = False
 AXES_DISABLE_ACCESS_LOG = True  # The audit trail has it.

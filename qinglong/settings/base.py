@@ -12,9 +12,10 @@ APPS = [
     "apps.access",
     "apps.secrets",
     "apps.packages",
-    "apps.gateway",
+    "apps.providers",
+    "apps.budgets",
     "apps.prompts",
-    "apps.console",
+    "apps.installation",
 ]
 
 AUTH_USER_MODEL = "access.Identity"
@@ -24,7 +25,6 @@ LOGGING_CONFIG: str | None = None
 TIME_ZONE = "UTC"
 USE_I18N = False
 
-QL3_COMMAND_FILE: Any = None
 QL3_PROJECT = "default"
 QL3_SERVING = False
 

@@ -4,8 +4,8 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from qinglong.core.addresses import is_http_url
+from qinglong.core.locations import Paths
 from qinglong.core.refusals import invalid
-from qinglong.core.root import Paths
 from qinglong.settings.base import *  # noqa: F403
 from qinglong.settings.base import postgresql_database, sqlite_database
 from qinglong.settings.environment import ROOT, env

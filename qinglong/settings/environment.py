@@ -1,13 +1,12 @@
 """Settings as the operator gives them: the environment first, then `.env` in the root."""
 
 import os
-from pathlib import Path
 
 import environ
 
 from qinglong.core.env_file import read_settings
+from qinglong.core.locations import Paths, root_folder
 from qinglong.core.refusals import invalid
-from qinglong.core.root import Paths
 
 
 class Environment(environ.Env):  # type: ignore[misc]
@@ -17,7 +16,7 @@ class Environment(environ.Env):  # type: ignore[misc]
 
 env = Environment()
 
-ROOT = Path(env.str("QL3_ROOT", "~/.local/share/qinglong")).expanduser().absolute()
+ROOT = root_folder()
 
 for _name, _value in read_settings(Paths.under(ROOT).env_file).items():
     Environment.ENVIRON.setdefault(_name, _value)

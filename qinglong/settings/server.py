@@ -49,6 +49,7 @@ MIDDLEWARE = [
     *ADMIN_MIDDLEWARE,
 ]
 ROOT_URLCONF = "qinglong.urls"
+WSGI_APPLICATION = "qinglong.wsgi.application"
 TEMPLATES = [
     {
         "BACKEND": "django.template.backends.django.DjangoTemplates",
@@ -76,8 +77,9 @@ if QL3_PUBLIC_URL.startswith("https:"):
     SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = True
 
 REST_FRAMEWORK = {
-    # The services' guard does all of this.
-    "DEFAULT_AUTHENTICATION_CLASSES": [],
+    "DEFAULT_AUTHENTICATION_CLASSES": ["apps.doors.rest.authentication.BearerAuthentication"],
+    "DEFAULT_CONTENT_NEGOTIATION_CLASS": "apps.doors.rest.authentication.NoNegotiation",
+    # Each service's guard decides, and each view parses its own body.
     "DEFAULT_PERMISSION_CLASSES": [],
     "DEFAULT_PARSER_CLASSES": [],
     "UNAUTHENTICATED_USER": None,
@@ -89,7 +91,7 @@ SPECTACULAR_SETTINGS = {
     "VERSION": "3",
     "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v3/projects/[^/]+",
-    "POSTPROCESSING_HOOKS": ["apps.access.http.openapi.add_components"],
+    "POSTPROCESSING_HOOKS": ["apps.doors.rest.openapi.add_components"],
     "SWAGGER_UI_DIST": "SIDECAR",
     "SWAGGER_UI_FAVICON_HREF": "SIDECAR",
     "SWAGGER_UI_SETTINGS": {"deepLinking": True, "validatorUrl": None},

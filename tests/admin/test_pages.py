@@ -264,7 +264,7 @@ def test_a_bad_query_is_refused_and_never_crashes(signed_in):
         for query in ({name: junk} for name in names for junk in ("a\0b", "9" * 300)):
             assert admin.page(path, **query).status_code == 400, (path, query)
     assert admin.page(f"audit/{10**30}/").status_code == 404
-    assert admin.page("packages/templates/", name="notes", generation=10**17).status_code == 404
+    assert admin.page("packages/templates/", name="notes", generation=10**8).status_code == 404
     assert admin.page("audit/", since="0001-01-01", until="9999-12-31").status_code == 200
 
 

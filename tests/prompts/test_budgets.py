@@ -1,8 +1,8 @@
 import pytest
 
-from apps.prompts.budgets.limits import window_around
-from apps.prompts.budgets.money import format_money, micros
+from apps.budgets.limits import window_around
 from qinglong.core.clock import format_time, now_ms
+from qinglong.core.money import format_money, micros
 from tests.support.history import write_history
 from tests.support.provider import completion
 

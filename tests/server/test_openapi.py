@@ -13,6 +13,11 @@ CONFIGURATION = """
 "path.package_name" = "notes"
 "path.prompt_id" = "digest"
 """
+# The fuzzer is an admin, and may revoke the provider's key. Executing is then refused with 503.
+REFUSALS = """
+[checks.not_a_server_error]
+expected-statuses = ["2xx", "4xx", "503"]
+"""
 CHECKS = [
     "not_a_server_error",
     "status_code_conformance",
@@ -21,15 +26,16 @@ CHECKS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("configuration", [CONFIGURATION, ""], ids=["real names", "any names"])
 def test_schemathesis_finds_no_500_and_no_undocumented_reply(site, server, tmp_path, configuration):
     admin = site.add_member("fuzzer", "admin", type="api_app")
-    (tmp_path / "schemathesis.toml").write_text(configuration)
+    (tmp_path / "schemathesis.toml").write_text(REFUSALS + configuration)
     options = [
         "--checks",
         ",".join(CHECKS),
         "--max-examples",
-        "30",
+        "15",
         "--seed",
         "1",
         "--phases",

@@ -1,6 +1,7 @@
 """A Site whose `run` calls the same commands inside the test process, which is far quicker."""
 
 import io
+import os
 import sys
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from unittest import mock
@@ -9,8 +10,8 @@ import pytest
 from django.db import connections
 from django.test import override_settings
 
-from qinglong.cli import load_command
-from qinglong.core.root import Paths
+from apps.doors.command_line.running import run_command
+from qinglong.core.locations import Paths
 from qinglong.settings.base import postgresql_database, sqlite_database
 from tests.support.site import Finished, Site
 
@@ -34,9 +35,10 @@ class InProcessSite(Site):
         stdout, stderr = io.StringIO(), io.StringIO()
         with (
             mock.patch.object(sys, "stdin", piped),
+            mock.patch.dict(os.environ, self.environment),
             redirect_stdout(stdout),
             redirect_stderr(stderr),
             pytest.raises(SystemExit) as exited,
         ):
-            load_command(name).run_from_argv(["ql3", f"ql3_{name}", *map(str, words)])
+            sys.exit(run_command(name, list(map(str, words))))
         return Finished(exited.value.code, stdout.getvalue(), stderr.getvalue())

@@ -1,4 +1,4 @@
-"""Setting up Django in this process, with the developer's own installation out of reach."""
+"""Keeping the developer's own installation and login out of this process's reach."""
 
 import os
 import tempfile
@@ -7,10 +7,16 @@ from pathlib import Path
 import django
 
 
-def set_up_django():
+def isolate():
     for name in list(os.environ):
         if name.startswith("QL3_") and not name.startswith("QL3_TEST_"):
             del os.environ[name]
-    os.environ["QL3_ROOT"] = str(Path(tempfile.gettempdir()) / "ql3-no-such-root")
+    nowhere = str(Path(tempfile.gettempdir()) / "ql3-no-such-folder")
+    os.environ["QL3_ROOT"] = os.environ["XDG_CONFIG_HOME"] = nowhere
+
+
+def set_up_django():
+    """For a script. Under pytest, pytest-django does this."""
+    isolate()
     os.environ["DJANGO_SETTINGS_MODULE"] = "qinglong.settings.commands"
     django.setup()

@@ -5,7 +5,7 @@ import os
 
 import django
 
-from qinglong.cli import COMMANDS, load_command
+from apps.doors.command_line.parsing import COMMANDS, build_parser
 
 INTRODUCTION = """\
 # Commands
@@ -28,8 +28,8 @@ every command takes:
 def command_reference():
     parts = [INTRODUCTION]
     for name in COMMANDS:
-        parser = load_command(name).create_parser("ql3", name)
-        parts.append(f"## ql3 {name}\n\n{parser.description}\n")
+        parser = build_parser(name)
+        parts.append(f"## ql3 {name}\n\n{' '.join(parser.description.split())}\n")
         groups = [each for each in parser._actions if isinstance(each, argparse._SubParsersAction)]
         if not groups:
             parts.append(_describe(parser))

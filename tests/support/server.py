@@ -4,7 +4,6 @@ import json
 import os
 import signal
 import subprocess
-import sys
 from contextlib import suppress
 
 import httpx
@@ -20,7 +19,7 @@ EXECUTIONS = f"{PROMPTS}/digest/executions"
 class Server:
     """Use as a context manager. Keyword arguments are settings for its environment."""
 
-    def __init__(self, site, *flags, script=None, **settings):
+    def __init__(self, site, *flags, **settings):
         self.port = free_port()
         self.url = f"http://127.0.0.1:{self.port}"
         self.log_path = site.folder / f"server-{self.port}.log"
@@ -29,8 +28,7 @@ class Server:
         with self.log_path.open("wb") as log:
             words = ["serve", "--bind", f"127.0.0.1:{self.port}", *flags]
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
-            options = streams | ({"program": [sys.executable, "-c", script]} if script else {})
-            self.process = site.spawn(*words, env=environment, start_new_session=True, **options)
+            self.process = site.spawn(*words, env=environment, start_new_session=True, **streams)
 
     def __enter__(self):
         try:

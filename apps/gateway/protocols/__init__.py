@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from apps.gateway.calls import Call, Reply
-from apps.gateway.manifest import Provider
+from apps.providers.manifest import Provider
 
 
 class Protocol(typing.Protocol):

@@ -16,10 +16,10 @@ from apps.gateway.calls import (
     with_user_message,
 )
 from apps.gateway.finishes import finish_named
-from apps.gateway.manifest import Provider
 from apps.gateway.protocols import structured
 from apps.gateway.vendors import structured_mode
 from apps.packages.content import Message
+from apps.providers.manifest import Provider
 from qinglong.core.hints import suggest
 from qinglong.core.refusals import Reason, Spent
 

@@ -1,7 +1,7 @@
 """Azure OpenAI: chat completions under another header, where the model is a deployment's name."""
 
-from apps.gateway.manifest import Provider
 from apps.gateway.protocols import openai
+from apps.providers.manifest import Provider
 
 url = openai.url
 body = openai.body

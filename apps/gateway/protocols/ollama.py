@@ -8,9 +8,9 @@ import msgspec
 
 from apps.gateway.calls import Call, Reply, TokenCount, error_inside_reply, known_usage
 from apps.gateway.finishes import finish_named
-from apps.gateway.manifest import Provider
 from apps.gateway.protocols import openai, structured
 from apps.gateway.vendors import structured_mode
+from apps.providers.manifest import Provider
 
 # The extra fields that its OpenAI route knows, which go among the options here.
 _OPTION_FIELDS = {"top_p", "seed", "stop", "frequency_penalty", "presence_penalty"}

@@ -16,9 +16,9 @@ from apps.gateway.calls import (
     with_user_message,
 )
 from apps.gateway.finishes import finish_named
-from apps.gateway.manifest import Provider
 from apps.gateway.protocols import structured
 from apps.gateway.vendors import structured_mode, token_limit_field, vendor_of
+from apps.providers.manifest import Provider
 
 
 class _Part(msgspec.Struct):

@@ -7,7 +7,7 @@ from dotpromptz_handlebars import Block, Mustache, Node, Partial
 
 from apps.packages.dotprompt import syntax
 from apps.packages.dotprompt.renderer import ROLES
-from apps.packages.dotprompt.syntax import Call
+from apps.packages.dotprompt.syntax import HelperCall
 from apps.packages.problems import Problem
 
 MAX_TAGS = 20_000
@@ -33,15 +33,15 @@ class Template(msgspec.Struct, frozen=True):
     nodes: list[Node]
 
 
-class Use(msgspec.Struct, frozen=True):
+class ParameterUse(msgspec.Struct, frozen=True):
     path: Path
     tested: bool
     file: str
     line: int
 
 
-class Findings(msgspec.Struct):
-    uses: list[Use] = []
+class Analysis(msgspec.Struct):
+    uses: list[ParameterUse] = []
     partials: set[str] = set()
     problems: list[Problem] = []
 
@@ -74,8 +74,8 @@ class Analyzer:
         self._partials = partials
         self._tags = 0
 
-    def analyze(self, template: Template) -> Findings:
-        self._found = Findings()
+    def analyze(self, template: Template) -> Analysis:
+        self._found = Analysis()
         self._walk(template.nodes, _Place(template.file))
         return self._found
 
@@ -101,7 +101,7 @@ class Analyzer:
                     raise
                 self._found.problems.append(Problem(problem.message, line, place.file))
 
-    def _mustache(self, call: Call, place: _Place, line: int) -> None:
+    def _mustache(self, call: HelperCall, place: _Place, line: int) -> None:
         name = call["name"]
         if call["literal"] or name.startswith("("):
             raise Problem("A tag must begin with the name of a variable or a helper.")
@@ -116,7 +116,7 @@ class Analyzer:
         else:
             self._helper(call, place, line)
 
-    def _helper(self, call: Call, place: _Place, line: int, *, tested: bool = False) -> None:
+    def _helper(self, call: HelperCall, place: _Place, line: int, *, tested: bool = False) -> None:
         _check_arguments(call, _VALUE_HELPERS)
         indent = call["hash"].get("indent", "0")
         if indent not in map(str, range(11)):
@@ -187,11 +187,11 @@ class Analyzer:
 
     def _use(self, value: _Value, place: _Place, line: int, *, tested: bool = False) -> _Value:
         if value.path is not None:
-            self._found.uses.append(Use(value.path, tested, place.file, line))
+            self._found.uses.append(ParameterUse(value.path, tested, place.file, line))
         return value
 
 
-def _check_arguments(call: Call, helpers: _Signatures) -> None:
+def _check_arguments(call: HelperCall, helpers: _Signatures) -> None:
     name = call["name"]
     if name not in helpers:
         raise Problem(f"The helper {name} is not supported here.")

@@ -10,7 +10,7 @@ import msgspec
 from apps.packages import rules, schemas
 from apps.packages.content import Dotprompt, Prompt
 from apps.packages.dotprompt import front_matter, parameters, picoschema, syntax
-from apps.packages.dotprompt.analysis import MAX_TAGS, Analyzer, Findings, Template
+from apps.packages.dotprompt.analysis import MAX_TAGS, Analysis, Analyzer, Template
 from apps.packages.dotprompt.front_matter import FrontMatter
 from apps.packages.problems import Problem, line_at
 from apps.packages.schemas import BadSchema, Schema
@@ -55,9 +55,9 @@ def compile_files(files: Mapping[str, str]) -> Compiled:
             continue
         file = _File(path, text)
         try:
-            prompt, findings = file.compile(analyzer)
+            prompt, analysis = file.compile(analyzer)
             compiled.prompts.append(prompt)
-            compiled.partials |= {name: files[partials[name].file] for name in findings.partials}
+            compiled.partials |= {name: files[partials[name].file] for name in analysis.partials}
         except Problem as problem:
             file.problems.append(problem)
         if file.problems:
@@ -99,19 +99,19 @@ class _File:
         self._fields: dict[str, Any] = {}
         self._input_is_known = True
 
-    def compile(self, analyzer: Analyzer) -> tuple[Prompt, Findings]:
+    def compile(self, analyzer: Analyzer) -> tuple[Prompt, Analysis]:
         for problem in rules.template_problems(self.text):
             raise problem
         parts = front_matter.split(self.text)
         self.header = self.text[slice(*parts.header)]
         self._read_fields(line_at(self.text, parts.header[0]))
-        findings = self._analyze(analyzer, *parts.body)
+        analysis = self._analyze(analyzer, *parts.body)
         declared, output_schema = self._input_schema(), self._output_schema()
-        schema = declared or parameters.infer_schema(findings.uses)
+        schema = declared or parameters.infer_schema(analysis.uses)
         defaults = self._fields.get("input.default", {})
         if self._input_is_known:
-            self._check_uses(declared, findings)
-            self._check_defaults(schema, defaults, findings)
+            self._check_uses(declared, analysis)
+            self._check_defaults(schema, defaults, analysis)
         prompt_id = PurePosixPath(self.path).stem
         prompt = Prompt(
             id=prompt_id,
@@ -121,7 +121,7 @@ class _File:
             template=self.text,
             dotprompt=Dotprompt(
                 body=parts.body,
-                partials=sorted(findings.partials),
+                partials=sorted(analysis.partials),
                 input_schema=_json(schema),
                 defaults=_json(defaults),
                 output_schema=None if output_schema is None else _json(output_schema),
@@ -133,7 +133,7 @@ class _File:
         if prompt.model is not None and not MODEL_NAME.fits(prompt.model):
             self._report(f"The model must be {MODEL_NAME.rule}.", "model")
         self.problems += [Problem(message, 1) for message in rules.prompt_problems(prompt)]
-        return prompt, findings
+        return prompt, analysis
 
     def _report(self, message: str, *keys: str) -> None:
         self.problems.append(Problem(message, self._front.line(*keys)))
@@ -168,15 +168,15 @@ class _File:
             except msgspec.ValidationError as error:
                 self._report(f"{name} is not valid: {error}.", *keys)
 
-    def _analyze(self, analyzer: Analyzer, start: int, end: int) -> Findings:
+    def _analyze(self, analyzer: Analyzer, start: int, end: int) -> Analysis:
         body, line = self.text[start:end], line_at(self.text, start)
         if not body.strip():
             self.problems.append(Problem("The template is empty.", line))
         nodes, problems = syntax.parse(body, line)
-        findings = analyzer.analyze(Template(self.path, nodes))
-        findings.problems += problems
-        self.problems += findings.problems
-        return findings
+        analysis = analyzer.analyze(Template(self.path, nodes))
+        analysis.problems += problems
+        self.problems += analysis.problems
+        return analysis
 
     def _schema(self, section: str) -> Schema | None:
         written = self._fields.get(f"{section}.schema")
@@ -211,25 +211,25 @@ class _File:
             self._report("With output.schema, the format must be json.", "output", "format")
         return {} if schema is None and form == "json" else schema
 
-    def _check_uses(self, declared: Schema | None, findings: Findings) -> None:
+    def _check_uses(self, declared: Schema | None, analysis: Analysis) -> None:
         if declared is None:
             message = "To use all parameters at once, as `this` does, declare input.schema."
-            whole = [use for use in findings.uses if not use.path]
+            whole = [use for use in analysis.uses if not use.path]
             self.problems += [Problem(message, use.line, use.file) for use in whole]
             return
-        self.problems += parameters.undeclared_uses(declared, findings.uses)
+        self.problems += parameters.undeclared_uses(declared, analysis.uses)
         # A tag that could not be read may be the one that uses it.
-        for name in [] if findings.problems else parameters.unused_names(declared, findings.uses):
+        for name in [] if analysis.problems else parameters.unused_names(declared, analysis.uses):
             written = self._fields["input.schema"]
             keys = [key for key in written if picoschema.field_name(key) == name]
             message = f"Parameter {name} is declared, but the template never uses it."
             self._report(message, "input", "schema", *(keys or ["properties", name]))
 
-    def _check_defaults(self, schema: Schema, defaults: dict[str, Any], findings: Findings) -> None:
+    def _check_defaults(self, schema: Schema, defaults: dict[str, Any], analysis: Analysis) -> None:
         for name, value in defaults.items():
             keys = ("input", "default", name)
             if name not in schema["properties"]:
-                if not findings.problems:
+                if not analysis.problems:
                     self._report(f"{name} has a default, but is not a parameter.", *keys)
             elif cause := schemas.fault(schema["properties"][name], value):
                 self._report(f"The default of {name} {cause}.", *keys)

@@ -4,12 +4,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from apps.packages.content import Parameter
-from apps.packages.dotprompt.analysis import Path, Use
+from apps.packages.dotprompt.analysis import ParameterUse, Path
 from apps.packages.problems import Problem
 from apps.packages.schemas import Schema
 
 
-def infer_schema(uses: list[Use]) -> Schema:
+def infer_schema(uses: list[ParameterUse]) -> Schema:
     """Any value will do, but where the template looks inside one, text would print nothing."""
     properties: dict[str, Schema] = {}
     for use in uses:
@@ -38,12 +38,12 @@ def one_line(text: str | None) -> str | None:
     return " ".join((text or "").split()) or None
 
 
-def unused_names(schema: Schema, uses: list[Use]) -> list[str]:
+def unused_names(schema: Schema, uses: list[ParameterUse]) -> list[str]:
     used = {use.path[:1] for use in uses}
     return [name for name in schema["properties"] if not used & {(), (name,)}]
 
 
-def undeclared_uses(schema: Schema, uses: list[Use]) -> Iterator[Problem]:
+def undeclared_uses(schema: Schema, uses: list[ParameterUse]) -> Iterator[Problem]:
     for use in uses:
         name, *inner = use.path or [None]
         if name is None:

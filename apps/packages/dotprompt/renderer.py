@@ -17,7 +17,7 @@ from dotpromptz_handlebars._render import render_program
 
 from apps.packages.content import Message, Role
 from apps.packages.dotprompt import syntax
-from apps.packages.dotprompt.syntax import OURS, Call
+from apps.packages.dotprompt.syntax import OURS, HelperCall
 from apps.packages.rules import input_too_large
 from qinglong.core.refusals import Reason, Refusal
 
@@ -222,10 +222,10 @@ def _operand(token: str) -> str:
     return token
 
 
-def _expression(call: Call) -> str:
+def _expression(call: HelperCall) -> str:
     named = (f"{key}={token}" for key, token in call["hash"].items())
     return f"({' '.join([OURS + call['name'], *map(_operand, call['args']), *named])})"
 
 
-def _ours(helper: str, *arguments: str) -> Call:
+def _ours(helper: str, *arguments: str) -> HelperCall:
     return {"name": OURS + helper, "args": arguments, "hash": {}, "params": []}

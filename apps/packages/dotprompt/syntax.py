@@ -24,7 +24,7 @@ OWN_LINE = f"{OURS}own_line"
 _CHAINED = f"{OURS}chained"
 _FILLER = f"{OURS}filler"
 
-Call = dict[str, Any]
+HelperCall = dict[str, Any]
 
 _TAG = re.compile(
     r"""
@@ -54,7 +54,7 @@ def parse(text: str, first_line: int = 1) -> tuple[list[Node], list[Problem]]:
         return [], [Problem(f"The template is not valid: {error}.", first_line)]
 
 
-def subexpression(token: str) -> Call | None:
+def subexpression(token: str) -> HelperCall | None:
     return _call(token[1:-1].strip()) if token.startswith("(") else None
 
 
@@ -147,7 +147,7 @@ def _has_own_line(tag: re.Match[str]) -> bool:
     return not tag.string[line_start : tag.start()].strip(" \t")
 
 
-def _read_call(text: str) -> Call:
+def _read_call(text: str) -> HelperCall:
     if len(text) > MAX_TAG_CHARACTERS:
         raise ValueError(f"a tag holds at most {MAX_TAG_CHARACTERS} characters")
     call = _call(text)

@@ -1,16 +1,15 @@
 """PostgreSQL, pooled, with the statements of every request sent through a pipeline."""
 
 import select
-from collections.abc import Callable, Sequence
 from typing import Any
 
 from gevent import monkey
 from psycopg.pq import TransactionStatus
 
-from qinglong.core.statements import Row
+from qinglong.core.statements import Statement
 from qinglong.databases.postgresql import base
 from qinglong.server.databases.pool import Pool, Pooled
-from qinglong.server.databases.postgresql.pipeline import Pipeline, Statement
+from qinglong.server.databases.postgresql.pipeline import Pipeline
 
 _poll = monkey.get_original("select", "poll")
 
@@ -35,37 +34,30 @@ class DatabaseWrapper(Pooled, base.DatabaseWrapper):
         session.statements = Pipeline(session)
         return session
 
-    def queue(self, sql: str, values: Sequence[object]) -> Callable[[], list[Row]]:
+    def queue(self, statement: Statement) -> None:
         if self.connection is None:
             self.ensure_connection()
-        self.connection.statements.add(statement := Statement(sql, values))
-
-        def rows() -> list[Row]:
-            if statement.rows is None:
-                self._send()
-            assert statement.rows is not None, "It was rolled back before it ran."
-            return statement.rows
-
-        return rows
+        self.connection.statements.add(statement)
 
     def create_cursor(self, name: str | None = None) -> Any:
-        self._send()
+        self.send_queued()
         return super().create_cursor(name)
 
     def _set_autocommit(self, autocommit: bool) -> None:
-        self._send()  # What was queued before a transaction is no part of it.
+        self.send_queued()  # What was queued before a transaction is no part of it.
         super()._set_autocommit(autocommit)  # type: ignore[misc]
 
     def _commit(self) -> None:
         if self.connection is not None:
-            self.queue("COMMIT", ())()
+            self.queue(Statement("COMMIT"))
+            self.send_queued()
 
     def _rollback(self) -> None:
         if self.connection is not None:
             self.connection.statements.waiting.clear()
         super()._rollback()  # type: ignore[misc]
 
-    def _send(self) -> None:
-        if self.connection.statements.waiting:
+    def send_queued(self) -> None:
+        if self.connection is not None and self.connection.statements.waiting:
             with self.wrap_database_errors:
                 self.connection.statements.send()

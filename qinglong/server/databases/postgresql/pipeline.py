@@ -2,31 +2,23 @@
 
 A statement waits until some result is needed, and then all that are waiting go in one packet. The
 server still runs them one by one, each with its own snapshot. This uses libpq's pipeline mode
-directly, since psycopg's sends a packet for each.
+directly: psycopg's sends a packet for each, and docs/performance.md has what that costs.
 """
 
 from collections.abc import Sequence
 from typing import Any
 
-import msgspec
 import psycopg
 from gevent.socket import wait_read, wait_write
-from psycopg.adapt import Transformer
+from psycopg.adapt import PyFormat, Transformer
 from psycopg.errors import error_from_result
 from psycopg.pq import ExecStatus, TransactionStatus
 
-from qinglong.core.statements import Row
+from qinglong.core.statements import Row, Statement
 
 # A prepared statement keeps its plan, and one made for a small table would still scan it once it
 # has grown. So plans are made afresh after this many round trips.
 _TRIPS_PER_PLAN = 1000
-
-
-class Statement(msgspec.Struct):
-    sql: str
-    values: Sequence[object] = ()
-    # None until it has run.
-    rows: list[Row] | None = None
 
 
 class Pipeline:
@@ -34,7 +26,7 @@ class Pipeline:
         self.waiting: list[Statement] = []
         self._session = session
         self._libpq = session.pgconn
-        self._loader = Transformer(session)
+        self._adapter = Transformer(session)
         self._names: dict[str, bytes] = {}
         self._trips = 0
 
@@ -50,22 +42,26 @@ class Pipeline:
         self._trips += 1
         if self._trips % _TRIPS_PER_PLAN == 0:
             statements.insert(0, Statement("DISCARD PLANS"))
-        calls = [(self._prepare(each.sql), list(map(_text, each.values))) for each in statements]
+        calls = [(self._prepare(each.sql), self._dump(each.values)) for each in statements]
         self._libpq.enter_pipeline_mode()
         for name, values in calls:
             self._libpq.send_query_prepared(name, values)
         for statement, result in zip(statements, self._finish(), strict=True):
             if result.status != ExecStatus.FATAL_ERROR:
-                statement.rows = self._load(result) if result.ntuples else []
+                statement.result = self._load(result) if result.ntuples else []
             elif statement is statements[-1]:
                 raise error_from_result(result)
             else:
                 # Never an IntegrityError, which the caller would take for its own statement's.
                 raise psycopg.DatabaseError(info=result)
 
+    def _dump(self, values: Sequence[object]) -> Any:
+        """By psycopg's adapter for each value's type. It refuses a type that it does not know."""
+        return self._adapter.dump_sequence(values, [PyFormat.TEXT] * len(values))
+
     def _load(self, result: Any) -> list[Row]:
-        self._loader.set_pgresult(result)
-        return self._loader.load_rows(0, result.ntuples, tuple)
+        self._adapter.set_pgresult(result)
+        return self._adapter.load_rows(0, result.ntuples, tuple)
 
     def _prepare(self, sql: str) -> bytes:
         if (name := self._names.get(sql)) is None:
@@ -97,12 +93,3 @@ class Pipeline:
                 return results
             else:
                 results.append(result)
-
-
-def _text(value: object) -> bytes | None:
-    if value is None:
-        return None
-    text = str(value).encode()
-    if b"\0" in text:
-        raise psycopg.DataError("libpq would cut a value short at its NUL.")
-    return text

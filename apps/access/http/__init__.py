@@ -1,1 +1,0 @@
-"""What every REST route shares: its caller, its body, its refusals and its documentation."""

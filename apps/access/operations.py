@@ -1,0 +1,306 @@
+"""What can be asked about projects, members, tokens and the AI feature."""
+
+from typing import Annotated, Any, Literal
+
+import msgspec
+
+from apps.access.roles import Role
+from qinglong.core.arguments import duration
+from qinglong.core.fields import ProjectId, about
+from qinglong.core.hints import suggest_in_project
+from qinglong.core.identifiers import ID, IDENTITY_NAME
+from qinglong.core.operations import Listing, Operation, Output, Page, ProjectOperation
+from qinglong.core.redaction import TOKEN
+from qinglong.core.refusals import invalid
+from qinglong.core.terminal import table
+
+DEFAULT_URL = "http://127.0.0.1:5800"
+
+TypeName = Literal["user", "api_app", "mcp_client", "agent"]
+Name = Annotated[str, about("The identity's name.", "reporter", shape=IDENTITY_NAME)]
+PersonName = Annotated[
+    str, about("The person's name.", "reviewer", shape=IDENTITY_NAME, metavar="NAME")
+]
+IdentityState = Annotated[Literal["active", "disabled"], about("Whether the identity is let in.")]
+TokenId = Annotated[
+    str, about("The token's id, which is not secret.", "0123456789abcdef", shape=ID, metavar="ID")
+]
+ExpiresAt = Annotated[str | None, about("When it ends. Null for the root's own credential.")]
+
+
+def _lifetime(example: str) -> Any:
+    return about(
+        "How long it lasts, such as 12h or 90d.", example, parse=duration, metavar="DURATION"
+    )
+
+
+class ProjectState(Output):
+    project_id: ProjectId
+    archived: Annotated[bool, about("Whether it can only be read.")]
+
+
+class AddProject(Operation[ProjectState]):
+    """Create a project, with you as its owner."""
+
+    audited_as = "project.create"
+    service = "apps.access.projects.add_project"
+    http = "POST projects"
+    command = "access add-project ID"
+
+    id: Annotated[str, about("The new project's id.", "billing", shape=ID)]
+
+    def describe(self, done: ProjectState) -> str:
+        return f"Created project {done.project_id}."
+
+
+class ArchiveProject(ProjectOperation[ProjectState]):
+    """Make a project read-only, for good."""
+
+    audited_as = "project.archive"
+    service = "apps.access.projects.archive_project"
+    http = "POST archive"
+    command = "access archive-project PROJECT_ID"
+
+    def describe(self, done: ProjectState) -> str:
+        return f"Archived project {done.project_id}."
+
+
+class Member(Output):
+    name: Name
+    type: Annotated[str, about("`user`, `api_app`, `mcp_client` or `agent`.")]
+    role: Annotated[str, about("Its role in the project.")]
+    state: IdentityState
+
+
+class Members(Page):
+    members: Annotated[list[Member], about("In the order of their names.")]
+    project_id: ProjectId
+
+
+class ListMembers(Listing[Members]):
+    """List who has which role in the project."""
+
+    audited_as = "role.list"
+    service = "apps.access.bindings.list_members"
+    http = "GET members"
+    command = "access list"
+
+    def describe(self, done: Members) -> str:
+        rows = [[each.name, each.type, each.role, each.state] for each in done.members]
+        return table(["name", "type", "role", "state"], rows, empty="Nobody has a role.")
+
+
+class RoleChange(Output):
+    name: Name
+    role: Annotated[str | None, about("Its role from now on, or null for none.")]
+    binding_version: Annotated[int, about("Counts the changes to its role in this project.")]
+
+
+class GrantRole(ProjectOperation[RoleChange]):
+    """Give an identity a role in the project, creating the identity if it is new."""
+
+    audited_as = "role.grant"
+    service = "apps.access.bindings.grant_role"
+    http = "PUT members/{name}"
+    command = "access grant NAME ROLE"
+
+    name: Name
+    role: Annotated[Role, about(f"One of {', '.join(Role)}.", "operator")]
+    type: Annotated[
+        TypeName | None, about("The type of a new identity; `user` if absent.", "api_app")
+    ] = None
+
+    def describe(self, done: RoleChange) -> str:
+        return f"{done.name} is now {done.role} in project {self.project_id}."
+
+
+class RevokeRole(ProjectOperation[RoleChange]):
+    """Take away an identity's role in the project, and end its tokens there."""
+
+    audited_as = "role.revoke"
+    service = "apps.access.bindings.revoke_role"
+    http = "DELETE members/{name}"
+    command = "access revoke NAME"
+
+    name: Name
+
+    def describe(self, done: RoleChange) -> str:
+        return f"{done.name} now has no role in project {self.project_id}."
+
+
+class IdentityChange(Output):
+    name: Name
+    state: IdentityState
+
+
+class DisableIdentity(Operation[IdentityChange]):
+    """Shut an identity out of every project."""
+
+    audited_as = "identity.disable"
+    service = "apps.access.identities.disable_identity"
+    http = "POST identities/{name}/disable"
+    command = "access disable NAME"
+
+    name: Name
+
+    def describe(self, done: IdentityChange) -> str:
+        return f"{done.name} is disabled."
+
+
+class EnableIdentity(Operation[IdentityChange]):
+    """Let a disabled identity back in, with the roles and tokens it had."""
+
+    audited_as = "identity.enable"
+    service = "apps.access.identities.enable_identity"
+    http = "POST identities/{name}/enable"
+    command = "access enable NAME"
+
+    name: Name
+
+    def describe(self, done: IdentityChange) -> str:
+        return f"{done.name} is active."
+
+
+class Invitation(Output):
+    name: PersonName
+    url: Annotated[str, about("The link, which works once. Give it to that person alone.")]
+    expires_at: Annotated[str, about("When the link stops working.")]
+
+
+class Invite(Operation[Invitation]):
+    """Make a one-time link, where a user sets a password and enrols TOTP for the admin.
+
+    It ends their earlier password, second factor, sessions and link at once.
+    """
+
+    audited_as = "identity.invite"
+    service = "apps.access.invitations.invite"
+    http = "POST identities/{name}/invitation"
+    command = "access invite NAME"
+
+    name: PersonName
+    expires: Annotated[str, _lifetime("24h")] = "24h"
+
+    def describe(self, done: Invitation) -> str:
+        return done.url
+
+    def remark(self, done: Invitation) -> str:
+        text = f"Give this link to {done.name} alone. It works once, until {done.expires_at}."
+        if done.url.startswith(f"{DEFAULT_URL}/"):
+            text += "\nIf the server is reached at another address, set QL3_PUBLIC_URL."
+        return text
+
+
+class IssuedToken(Output):
+    id: TokenId
+    token: Annotated[str, about("The token itself. It is shown only this once.")]
+    expires_at: ExpiresAt
+
+
+class IssueToken(ProjectOperation[IssuedToken]):
+    """Issue a token that works in this project. It is shown once."""
+
+    audited_as = "credential.issue"
+    service = "apps.access.credentials.issue_token"
+    http = "POST tokens"
+
+    name: Name
+    expires: Annotated[str, _lifetime("90d")] = "90d"
+
+
+class TokenSummary(Output):
+    id: TokenId
+    name: Annotated[str, about("Its holder.")]
+    state: Annotated[str, about("`active`, `expired` or `revoked`.")]
+    expires_at: ExpiresAt
+    issuer: Annotated[str, about("Who issued it, and so has seen it.")]
+
+
+class Tokens(Page):
+    tokens: Annotated[list[TokenSummary], about("Oldest first.")]
+
+
+class ListTokens(Listing[Tokens]):
+    """List the project's tokens by id."""
+
+    audited_as = "credential.list"
+    service = "apps.access.credentials.list_tokens"
+    http = "GET tokens"
+    command = "access tokens"
+
+    def describe(self, done: Tokens) -> str:
+        rows = map(msgspec.structs.astuple, done.tokens)
+        return table(
+            ["id", "name", "state", "expires", "issuer"], rows, empty="There are no tokens."
+        )
+
+
+class RevokedTokens(Output):
+    revoked: Annotated[list[str], about("The ids of the tokens that no longer work.")]
+
+
+class RevokeToken(ProjectOperation[RevokedTokens]):
+    """End a token at once."""
+
+    audited_as = "credential.revoke"
+    service = "apps.access.credentials.revoke_token"
+    http = "DELETE tokens/{token_id}"
+
+    token_id: TokenId
+
+    def check(self) -> None:
+        if TOKEN.fullmatch(self.token_id):
+            hint = suggest_in_project("access revoke-token --stdin")
+            raise invalid("That is a whole token, not its id.", hint=hint)
+        super().check()
+
+
+class RevokeTokensOf(ProjectOperation[RevokedTokens]):
+    """End all of an identity's tokens in the project."""
+
+    audited_as = "credential.revoke"
+    service = "apps.access.credentials.revoke_tokens_of"
+    http = "DELETE tokens"
+
+    name: Name
+
+
+class Feature(Output):
+    feature: Annotated[Literal["ai"], about("The only feature.")]
+    state: Annotated[Literal["active", "inactive"], about("Whether prompts may run.")]
+    active: Annotated[bool, about("The same, as true or false.")]
+    version: Annotated[int, about("Counts the changes.")]
+
+    def __str__(self) -> str:
+        return f"The AI feature is {self.state}."
+
+
+class ReadFeature(ProjectOperation[Feature]):
+    """Show whether prompts may run."""
+
+    audited_as = "feature.read"
+    service = "apps.access.feature.read_feature"
+    http = "GET feature"
+    command = "feature status"
+
+
+class ActivateFeature(Operation[Feature]):
+    """Let prompts run."""
+
+    audited_as = "feature.activate"
+    service = "apps.access.feature.activate_feature"
+    http = "POST feature/activate"
+    command = "feature activate"
+
+
+class DeactivateFeature(Operation[Feature]):
+    """Stop every new execution, in every project. The catalog stays readable."""
+
+    audited_as = "feature.deactivate"
+    service = "apps.access.feature.deactivate_feature"
+    http = "POST feature/deactivate"
+    command = "feature deactivate"
+
+    suspend_tokens: Annotated[
+        bool, about("Also let in only the root's own credential, until `activate`.")
+    ] = False

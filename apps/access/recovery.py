@@ -1,0 +1,44 @@
+"""The way back in when the owner's credential is lost or has leaked."""
+
+from apps.access.callers import ByToken, Caller, Door
+from apps.access.credentials import store_root_credential
+from apps.access.guard import Action
+from apps.access.models import Credential, Identity
+from apps.access.ownership import require_own_database
+from apps.access.projects import FIRST_PROJECT
+from apps.access.roles import Permission
+from apps.access.tokens import Token, write_credential_file
+from qinglong.core.clock import now_ms
+from qinglong.core.database import Lock, durable_transaction, lock_authority
+from qinglong.core.files import check_private_folders, locked_folder
+from qinglong.core.refusals import Reason
+from qinglong.core.root import paths
+
+
+def recover_owner() -> Identity:
+    """Replace the root's credential, and end the old one. Owning the root is the authority."""
+    require_own_database()
+    root = paths().root.resolve()
+    # A replica that can merely read a shared root does not control it.
+    check_private_folders(root, root, what="The root", reason=Reason.FORBIDDEN)
+    token = Token.generate()
+    caller = Caller(door=Door.COMMAND, proof=ByToken(token))
+    with locked_folder(root):
+        with durable_transaction():
+            lock_authority(None, Lock.EXCLUSIVE)
+            owner = Identity.objects.filter(installation_owner=True).earliest("id")
+            Credential.objects.filter(project=None, revoked_at_ms=None).update(
+                revoked_at_ms=now_ms()
+            )
+            store_root_credential(token, owner)
+            action = Action(
+                caller,
+                "access.recover",
+                FIRST_PROJECT,
+                Permission.INSTALLATION_MANAGE,
+                target=owner.name,
+            )
+            action.decide()
+            action.record_allowed("root_control")
+        write_credential_file(paths().credential, token)
+    return owner

@@ -1,0 +1,1 @@
+"""Budgets: a hard ceiling on what executions may spend."""

@@ -1,0 +1,94 @@
+"""What can be asked about a project's budgets."""
+
+from enum import StrEnum
+from typing import Annotated, Any
+
+from qinglong.core.commands import given
+from qinglong.core.fields import about
+from qinglong.core.money import micros
+from qinglong.core.operations import Output, ProjectOperation
+
+_CEILING = (0, 10**15)
+
+
+class Window(StrEnum):
+    MINUTE = "minute"
+    HOUR = "hour"
+    DAY = "day"
+    MONTH = "month"
+
+
+def _ceiling(description: str, example: int, flag: str, **rules: Any) -> Any:
+    return about(description, example, between=_CEILING, flag=flag, **rules)
+
+
+class Ceilings(Output):
+    window: Annotated[str, about("`minute`, `hour`, `day` or `month`, by the UTC calendar.")]
+    per_caller: Annotated[bool, about("Whether it holds for each identity on its own.")]
+    max_calls: Annotated[int | None, about("The ceiling on calls, if there is one.")]
+    max_tokens: Annotated[int | None, about("The ceiling on tokens, if there is one.")]
+    max_cost_micros: Annotated[int | None, about("The ceiling on cost, in millionths, if any.")]
+
+    @property
+    def scope(self) -> str:
+        return f"{self.window} and caller" if self.per_caller else self.window
+
+
+class SetBudget(ProjectOperation[Ceilings]):
+    """Set a window's ceilings. Those that you do not give stay as they are."""
+
+    audited_as = "budget.set"
+    service = "apps.budgets.changing.set_budget"
+    http = "PUT budgets/{window}"
+    command = "budget set"
+
+    window: Annotated[Window, about("By the calendar, in UTC.", "month")]
+    max_calls: Annotated[int | None, _ceiling("Calls. A replay is not one.", 10_000, "--calls")] = (
+        None
+    )
+    max_tokens: Annotated[int | None, _ceiling("Tokens in and out.", 5_000_000, "--tokens")] = None
+    max_cost_micros: Annotated[
+        int | None,
+        _ceiling(
+            "Cost, in the prices' currency. Over HTTP, in millionths.",
+            5_000_000,
+            "--cost",
+            metavar="AMOUNT",
+            parse=micros,
+        ),
+    ] = None
+    per_caller: Annotated[bool, about("For each identity on its own.")] = False
+
+    def __post_init__(self) -> None:
+        if not self.ceilings:
+            raise ValueError("give at least one ceiling: calls, tokens or cost")
+
+    @property
+    def ceilings(self) -> dict[str, int]:
+        return given(
+            max_calls=self.max_calls,
+            max_tokens=self.max_tokens,
+            max_cost_micros=self.max_cost_micros,
+        )
+
+    def describe(self, done: Ceilings) -> str:
+        return f"Set the budget per {done.scope}."
+
+
+class ClearedBudgets(Output):
+    cleared: Annotated[int, about("How many budgets were removed.")]
+
+
+class ClearBudgets(ProjectOperation[ClearedBudgets]):
+    """Remove a budget, or all of the project's."""
+
+    audited_as = "budget.clear"
+    service = "apps.budgets.changing.clear_budgets"
+    http = "DELETE budgets"
+    command = "budget clear"
+
+    window: Annotated[Window | None, about("Every window if absent.", "month")] = None
+    per_caller: Annotated[bool, about("The budget per caller.")] = False
+
+    def describe(self, done: ClearedBudgets) -> str:
+        return f"Budgets cleared: {done.cleared}."

@@ -1,0 +1,116 @@
+"""Reserving the most that a call could use, and refusing it if a budget has no room for that."""
+
+import msgspec
+
+from apps.budgets.limits import Use, window_around
+from apps.budgets.models import Budget, Tally
+from apps.budgets.tallies import Scope, current_use
+from apps.gateway.calls import Call, Usage
+from apps.prompts.models import Run
+from apps.providers.manifest import Policy
+from apps.providers.models import Price
+from qinglong.core.clock import SECOND_MS, format_time
+from qinglong.core.database import lock_budget
+from qinglong.core.hints import suggest, suggest_in_project
+from qinglong.core.money import format_money
+from qinglong.core.refusals import Reason, Refusal
+
+# Room for what a chat template puts around the messages.
+_TOKENS_PER_CALL = 32
+_TOKENS_PER_MESSAGE = 8
+
+
+def upper_bound(call: Call) -> Usage:
+    """No tokenizer makes more tokens than there are bytes."""
+    messages = sum(len(each.content.encode()) + _TOKENS_PER_MESSAGE for each in call.messages)
+    schema = len(msgspec.json.encode(call.output_schema)) if call.output_schema else 0
+    return Usage(_TOKENS_PER_CALL + messages + schema, call.max_output_tokens)
+
+
+def charge(run: Run, usage: Usage, price: Price | None) -> None:
+    run.charged_tokens = usage.total_tokens
+    run.cost_micros = price.cost_micros(*msgspec.structs.astuple(usage)) if price else None
+
+
+def check_budgets(run: Run, policy: Policy, limits: list[Budget]) -> None:
+    """Call in the admitting transaction, once the run and its reservation are stored."""
+    _check_cost(run, policy, limits)
+    if not limits:
+        return
+    for limit in limits:
+        _check_it_could_fit(run, limit)
+    lock_budget(run.project_id)
+    scopes = [
+        Scope(
+            run.identity_id if limit.per_caller else Tally.WHOLE_PROJECT,
+            *window_around(limit.window, run.admitted_at_ms),
+        )
+        for limit in limits
+    ]
+    used = current_use(run, set(scopes))
+    # The longest window first: its reset is the one worth waiting for.
+    for limit, scope in sorted(
+        zip(limits, scopes, strict=True), key=lambda pair: -pair[1].ends_at_ms
+    ):
+        _check_room(run, limit, used[scope], scope.ends_at_ms)
+
+
+def _check_cost(run: Run, policy: Policy, limits: list[Budget]) -> None:
+    caps = [policy.max_cost_micros, *(limit.max_cost_micros for limit in limits)]
+    if run.cost_micros is None and any(cap is not None for cap in caps):
+        raise Refusal(
+            Reason.POLICY_REJECTED,
+            f"The project limits cost, and model {run.model} has no price.",
+            hint=suggest(
+                "provider price", run.provider, run.model, "--input", "PRICE", "--output", "PRICE"
+            ),
+        )
+    if policy.max_cost_micros is not None and (run.cost_micros or 0) > policy.max_cost_micros:
+        raise Refusal(
+            Reason.POLICY_REJECTED,
+            f"One call may cost {format_money(policy.max_cost_micros)}, and this could cost more.",
+            hint="Send less, or lower --max-output-tokens.",
+        )
+
+
+def _check_it_could_fit(run: Run, limit: Budget) -> None:
+    """No wait helps a call that is too large for the whole budget."""
+    if limit.max_calls == 0:
+        message = f"A budget of 0 calls per {limit.window} stops every call."
+        raise Refusal(Reason.BUDGET_EXHAUSTED, message, hint=suggest_in_project("budget show"))
+    if limit.max_tokens is not None and run.charged_tokens > limit.max_tokens:
+        need, ceiling = f"use {run.charged_tokens} tokens", f"{limit.max_tokens} tokens"
+    elif limit.max_cost_micros is not None and (run.cost_micros or 0) > limit.max_cost_micros:
+        need = f"cost {format_money(run.cost_micros or 0)}"
+        ceiling = format_money(limit.max_cost_micros)
+    else:
+        return
+    raise Refusal(
+        Reason.INPUT_TOO_LARGE,
+        f"This call could {need}, more than the whole budget of {ceiling} per {limit.window}.",
+        hint="Send less, lower --max-output-tokens, or raise the budget.",
+    )
+
+
+def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
+    advice = "A lower --max-output-tokens reserves less. "
+    if limit.max_calls is not None and used.calls > limit.max_calls:
+        ceiling, detail, advice = f"{limit.max_calls} calls", "is used up", ""
+    elif limit.max_tokens is not None and used.tokens > limit.max_tokens:
+        ceiling = f"{limit.max_tokens} tokens"
+        detail = f"has no room for the {run.charged_tokens} that this call could use"
+    elif limit.max_cost_micros is not None and used.cost_micros > limit.max_cost_micros:
+        ceiling = format_money(limit.max_cost_micros)
+        detail = (
+            f"has no room for the {format_money(run.cost_micros or 0)} that this call could cost"
+        )
+    else:
+        return
+    whose = "Your" if limit.per_caller else "The project's"
+    raise Refusal(
+        Reason.BUDGET_EXHAUSTED,
+        f"{whose} budget of {ceiling} per {limit.window} {detail}. "
+        f"It resets at {format_time(resets_at_ms)}.",
+        hint=suggest_in_project("budget show", lead=f"{advice}To see what was used:"),
+        retry_after_seconds=(resets_at_ms - run.admitted_at_ms) // SECOND_MS + 1,
+    )

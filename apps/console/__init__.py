@@ -1,1 +1,0 @@
-"""The operator's side: what spans the other apps."""

@@ -1,0 +1,109 @@
+"""Audit rows, and the executions that they lead to."""
+
+from collections.abc import Sequence
+
+import msgspec
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.audit.models import Checkpoint, SealedRow, SecurityAudit
+from apps.audit.searching import Filter, find_row, newest_rows
+from apps.audit.verifying import has_valid_mac
+from apps.doors.admin.selectors.paging import PAGE_ROWS
+from apps.prompts.models import Receipt, Run
+from apps.prompts.status import mark_lost_if_overdue
+from apps.review.trail import Review, read_listing
+from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal
+
+# How many of the newest rows lend their values to the filters, as suggestions.
+SUGGESTING_ROWS = 200
+
+
+class Entry(msgspec.Struct, frozen=True):
+    row: SecurityAudit
+    # The attempt that the row admitted, or else the latest at the request id that it is about.
+    run: Run | None
+
+
+class Search(msgspec.Struct, frozen=True):
+    entries: list[Entry]
+    next_before_id: int | None
+    suggestions: dict[str, list[str]]
+
+
+class Event(msgspec.Struct, frozen=True):
+    entry: Entry
+    has_valid_mac: bool
+    seal: Checkpoint | None
+
+
+class ExecutionHistory(msgspec.Struct, frozen=True):
+    # Both newest first.
+    attempts: list[Run]
+    rows: list[SecurityAudit]
+    receipts: list[Receipt]
+
+
+def search(
+    *, caller: Caller, project_id: str | None, wanted: Filter, before_id: int | None
+) -> Search:
+    with Review(caller, "audit.list", project_id).reading() as projects:
+        listing = read_listing(projects, wanted, before_id, PAGE_ROWS)
+        newest = newest_rows(projects, Filter(), limit=SUGGESTING_ROWS)
+        suggestions = {
+            column: sorted({getattr(row, column) for row in newest} - {None})
+            for column in ("operation_id", "subject_id", "target", "credential_id")
+        }
+        return Search(_with_runs(listing.rows), listing.next_before_id, suggestions)
+
+
+def read_event(*, caller: Caller, project_id: str | None, row_id: int) -> Event:
+    with Review(caller, "audit.read", project_id, detail=f"row={row_id}").reading() as projects:
+        if (row := find_row(projects, row_id)) is None:
+            raise Refusal(Reason.EXECUTION_NOT_FOUND, f"You can see no row {row_id} here.")
+        sealed_by = SealedRow.objects.filter(row_id=row_id).values("checkpoint_number")
+        seal = Checkpoint.objects.filter(number__in=sealed_by).first()
+        return Event(_with_runs([row])[0], has_valid_mac(row, KeyringFile.AUDIT.read()), seal)
+
+
+def read_execution(*, caller: Caller, project_id: str, request_id: str) -> ExecutionHistory:
+    needs = (Permission.AUDIT_READ, Permission.RUN_READ)
+    action = Action(caller, "prompt.execution.read", project_id, *needs)
+    with action.reading():
+        action.detail = f"request={SLASHED_ID.check(request_id, 'request id')}"
+        runs = Run.objects.filter(project_id=project_id, request_id=request_id).order_by("-attempt")
+        runs = runs.select_related("identity", "publication").defer("publication__document")
+        if not (attempts := [mark_lost_if_overdue(run) for run in runs[:PAGE_ROWS]]):
+            message = f"Project {project_id} has no execution with that request id."
+            raise Refusal(Reason.EXECUTION_NOT_FOUND, message)
+        action.target = attempts[0].target
+        rows = newest_rows([project_id], Filter(request_id=request_id), limit=PAGE_ROWS)
+        receipts = Receipt.objects.filter(run_id=attempts[0].id).order_by("kind")
+        return ExecutionHistory(attempts, rows, list(receipts))
+
+
+def _with_runs(rows: Sequence[SecurityAudit]) -> list[Entry]:
+    keys = [(row.project_id, _execution_named_by(row)) for row in rows]
+    runs = Run.objects.filter(
+        project_id__in={project_id for project_id, _ in keys},
+        request_id__in={request_id for _, request_id in keys},
+    )
+    latest: dict[tuple[str | None, str | None], Run] = {
+        (run.project_id, run.request_id): mark_lost_if_overdue(run)
+        for run in sorted(runs, key=lambda run: run.attempt)
+    }
+    admitted_by = {run.audit_event_id: run for run in runs}
+    return [
+        Entry(row, admitted_by.get(row.event_id) or latest.get(key))
+        for row, key in zip(rows, keys, strict=True)
+    ]
+
+
+def _execution_named_by(row: SecurityAudit) -> str | None:
+    if row.operation_id == "prompt.execute":
+        return row.request_id
+    _, is_about_one, request_id = (row.detail or "").partition("request=")
+    return request_id if is_about_one and row.operation_id.startswith("prompt.") else None

@@ -1,0 +1,1 @@
+"""QingLong's private command files."""

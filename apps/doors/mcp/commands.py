@@ -1,0 +1,23 @@
+"""`ql3 mcp`."""
+
+import sys
+from argparse import Namespace
+from importlib.util import find_spec
+from typing import Any, NoReturn
+
+from qinglong.core.commands import command
+from qinglong.core.refusals import invalid
+from qinglong.core.reports import Exit
+
+
+@command("mcp")
+def serve_tools(options: Namespace, backend: Any) -> NoReturn:
+    """Offer each prompt in the caller's catalog as a tool, to an MCP host on stdio."""
+    if not find_spec("mcp"):
+        hint = 'In the checkout: pip install ".[mcp]"'
+        raise invalid("`ql3 mcp` needs the mcp extra.", hint=hint)
+    from apps.doors.mcp.tools import Tools
+
+    backend.is_for_mcp = True
+    Tools(backend).serve()
+    sys.exit(Exit.DONE)  # stdout belongs to the protocol, so there is no report.

@@ -1,0 +1,1 @@
+"""The REST API, with QingLong's routes and the OpenAI SDK's."""

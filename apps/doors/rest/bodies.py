@@ -1,0 +1,72 @@
+"""Reading a request's body: bounded in size and in time, and holding no database connection."""
+
+import json
+from typing import TypeVar
+
+import gevent
+from django.http import HttpRequest
+from gunicorn.http.errors import ParseException
+
+from apps.doors.rest.responses import http_refusal
+from qinglong.core.database import release_connection
+from qinglong.core.documents import (
+    MAX_BODY_BYTES,
+    MAX_VALUES,
+    convert,
+    has_too_many_values,
+    read_json,
+)
+from qinglong.core.refusals import Reason, Refusal
+
+BODY_TIMEOUT_SECONDS = 10
+
+T = TypeVar("T")
+
+
+def has_body(request: HttpRequest) -> bool:
+    return _declared_bytes(request) > 0 or "HTTP_TRANSFER_ENCODING" in request.META
+
+
+def read_body(request: HttpRequest, shape: type[T]) -> T:
+    """Call it once the caller is known, with no transaction open."""
+    content = read_bytes(request)
+    try:
+        value = read_json(content, "The body")
+    except Refusal as refusal:
+        raise http_refusal(400, "invalid_json", refusal.message) from None
+    return convert(value, shape, "The body")
+
+
+def read_bytes(request: HttpRequest) -> bytes:
+    if request.META.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
+        raise http_refusal(415, "unsupported_content_encoding", "The body must not be compressed.")
+    if request.content_type != "application/json":
+        hint = "Send the header Content-Type: application/json"
+        raise http_refusal(415, "unsupported_content_type", "The body must be JSON.", hint=hint)
+    if _declared_bytes(request) > MAX_BODY_BYTES:
+        raise _too_large(f"is larger than {MAX_BODY_BYTES} bytes")
+    release_connection()
+    late = http_refusal(
+        408, "request_timeout", f"The body took over {BODY_TIMEOUT_SECONDS} seconds."
+    )
+    try:
+        with gevent.Timeout(BODY_TIMEOUT_SECONDS, late):
+            # Django's own stream takes a chunked body for an empty one.
+            stream = request if _declared_bytes(request) else request.META["wsgi.input"]
+            content: bytes = stream.read(MAX_BODY_BYTES + 1 if has_body(request) else 0)
+    except (OSError, ParseException):
+        raise http_refusal(400, "invalid_content_length", "The body was cut short.") from None
+    if len(content) > MAX_BODY_BYTES:
+        raise _too_large(f"is larger than {MAX_BODY_BYTES} bytes")
+    if has_too_many_values(content.decode(json.detect_encoding(content), "replace")):
+        raise _too_large(f"holds more than {MAX_VALUES} JSON values")
+    return content
+
+
+def _declared_bytes(request: HttpRequest) -> int:
+    return int(request.META.get("CONTENT_LENGTH") or 0)
+
+
+def _too_large(problem: str) -> Refusal:
+    message = f"The body {problem}."
+    return http_refusal(413, "request_too_large", message, reason=Reason.INPUT_TOO_LARGE)

@@ -1,0 +1,113 @@
+"""The route that executes a prompt."""
+
+from collections.abc import Generator
+from typing import Annotated
+
+from django.http import HttpResponse, HttpResponseBase
+from msgspec import UNSET
+from rest_framework.request import Request as HttpRequest
+
+from apps.doors.output_modes import retention_of
+from apps.doors.rest.bodies import read_body
+from apps.doors.rest.documents import ExecutionRequest, ExecutionResponse
+from apps.doors.rest.openapi import documented, parameters_in
+from apps.doors.rest.reading import OF_PROMPT
+from apps.doors.rest.responses import json_response
+from apps.doors.rest.running import HttpExecution, identify, with_warning
+from apps.doors.rest.streaming import EventStream, event
+from apps.doors.rest.views import GuardedView
+from apps.prompts.outputs import in_short_form
+from apps.prompts.requests import Request, Target
+from apps.prompts.results import Result, run_ids
+from qinglong.core.fields import about
+from qinglong.core.identifiers import ID
+from qinglong.core.refusals import Refusal, Spent, invalid
+
+[IDEMPOTENCY_KEY] = parameters_in(
+    "header",
+    key=Annotated[
+        str | None,
+        about("One key runs the model at most once.", shape=ID, header="Idempotency-Key"),
+    ],
+)
+EXECUTION_REFUSALS = [409, 422, 502, 504]
+
+
+class ExecutingView(GuardedView):
+    audited_as = "prompt.execute"
+
+    def refuse(self, refusal: Refusal) -> HttpResponse:
+        if refusal.status == 400:
+            refusal.spent = refusal.spent or Spent.NO
+        return super().refuse(refusal)
+
+
+class ExecuteView(ExecutingView):
+    codes = {
+        400: "invalid_prompt_execution_request",
+        404: "prompt_execution_not_found",
+        409: "prompt_execution_conflict",
+        422: "prompt_execution_policy_rejected",
+        429: "prompt_execution_capacity_exceeded",
+        502: "prompt_execution_unavailable",
+        503: "prompt_execution_unavailable",
+        504: "prompt_execution_deadline_exceeded",
+    }
+
+    @documented(
+        "executePrompt",
+        tag="prompts",
+        request=ExecutionRequest,
+        response=ExecutionResponse,
+        parameters=[*OF_PROMPT, IDEMPOTENCY_KEY],
+        refusals=EXECUTION_REFUSALS,
+        streams=True,
+    )
+    def post(self, request: HttpRequest, **names: str) -> HttpResponseBase:
+        """Run a prompt, at most once for each request id. Needs the operator role.
+
+        With `Accept: text/event-stream`, the answer comes as `delta` events, then one `done` or
+        one `error`.
+        """
+        target = Target(**names)
+        execution = HttpExecution(self, target, lambda: self._read_request(target))
+        if execution.replay and self._body.schema is None:
+            execution.replay = in_short_form(self.caller, execution.replay)
+        if execution.request.stream:
+            return EventStream(execution, self._events(execution))
+        result = execution.result()
+        return with_warning(json_response(self._response(result)), result)
+
+    def _read_request(self, target: Target) -> Request:
+        self._body = body = read_body(self.request._request, ExecutionRequest)
+        fields = body.settings() | identify(self, body.request_id)
+        if body.output is not None:
+            if body.keep is not None:
+                raise invalid("Give either keep or output, not both.")
+            fields["keep_ms"], fields["retention_revision"] = retention_of(body.output)
+        stream = "text/event-stream" in self.request.META.get("HTTP_ACCEPT", "")
+        return Request(target=target, stream=stream, **fields)
+
+    def _events(self, execution: HttpExecution) -> Generator[bytes, None, None]:
+        try:
+            for step in execution.steps():
+                if isinstance(step, Result):
+                    yield event("done", self._response(step))
+                else:
+                    yield event("delta", {"text": step})
+        except Refusal as refusal:
+            yield event("error", self.report(refusal))
+
+    def _response(self, result: Result) -> ExecutionResponse:
+        run = result.run
+        return ExecutionResponse(
+            result.status,
+            result.replayed,
+            run.request_id,
+            *run_ids(run),
+            run_status=run.status,
+            result=result.answer(),
+            output_artifact=result.reference() or UNSET,
+            # QingLong's own form is closed.
+            warning=result.warning if result.warning and self._body.schema is None else UNSET,
+        )

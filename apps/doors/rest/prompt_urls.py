@@ -1,0 +1,21 @@
+"""The hand-written routes, under /api/v3/projects/{project_id}/. This loads the gateway."""
+
+from django.urls import path
+
+from apps.doors.rest.executing import ExecuteView
+from apps.doors.rest.openai import ResponsesView
+from apps.doors.rest.reading import ArtifactView, OutputView, StatusView
+
+_EXECUTIONS = "packages/<package_name>/prompts/<prompt_id>/executions"
+
+urlpatterns = [
+    path(_EXECUTIONS, ExecuteView.as_view(), name="execute"),
+    path("openai/v1/responses", ResponsesView.as_view(), name="openai"),
+    path(f"{_EXECUTIONS}/<request_id>", StatusView.as_view(), name="status"),
+    path(f"{_EXECUTIONS}/<request_id>/output", OutputView.as_view(), name="output"),
+    path(
+        "runs/<run_id>/prompt-output-artifacts/<artifact_id>",
+        ArtifactView.as_view(),
+        name="artifact",
+    ),
+]

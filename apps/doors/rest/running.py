@@ -1,0 +1,106 @@
+"""One execution on behalf of an HTTP request."""
+
+import re
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
+from typing import Any
+
+from django.http import HttpResponse
+
+from apps.access.policy import Subject
+from apps.doors.rest.capacity import holding_a_place
+from apps.doors.rest.views import GuardedView
+from apps.prompts.execution import execution
+from apps.prompts.requests import Request, Target
+from apps.prompts.results import Result
+from qinglong.core.identifiers import ID
+from qinglong.core.refusals import invalid
+
+
+class HttpExecution:
+    """Making one runs the execution up to its admission, so a refusal until then is raised here."""
+
+    def __init__(
+        self, view: GuardedView, about: Target | str, read_request: Callable[[], Request]
+    ) -> None:
+        self.is_waiting_for_provider = False
+        self._view = view
+        self._read_request = read_request
+        self._has_place = False
+        with ExitStack() as self._cleanup:
+            self._steps = execution(
+                caller=view.caller,
+                about=about,
+                read_request=self._read,
+                interruptible=self._waiting,
+                before_admitting=self._take_place,
+            )
+            first = next(self._steps)
+            self._cleanup.enter_context(closing(self._steps))
+            self.replay = first if isinstance(first, Result) else None
+            assert not isinstance(first, str)
+            self.run = first.run if isinstance(first, Result) else first
+            view.note(execution_id=self.run.request_id)
+            if self.replay is None:
+                self._cleanup = self._cleanup.pop_all()
+
+    def result(self) -> Result:
+        return next(step for step in self.steps() if isinstance(step, Result))
+
+    def steps(self) -> Iterator[str | Result]:
+        """The answer's pieces, then the result."""
+        if self.replay:
+            if self.replay.text:
+                yield self.replay.text
+            yield self.replay
+            return
+        with self._cleanup:
+            for step in self._steps:
+                if isinstance(step, Result):
+                    break
+                yield str(step)
+        assert isinstance(step, Result)
+        self._view.note(input_tokens=step.run.input_tokens, output_tokens=step.run.output_tokens)
+        yield step
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _read(self) -> Request:
+        self.request = self._read_request()
+        self._view.note(execution_id=self.request.request_id)
+        return self.request
+
+    def _take_place(self, subject: Subject) -> None:
+        # Only now, so that no stranger, slow sender or replay holds one.
+        if not self._has_place:
+            self._cleanup.enter_context(holding_a_place(self.request.target.project_id, subject.id))
+            self._has_place = True
+
+    @contextmanager
+    def _waiting(self) -> Iterator[None]:
+        self.is_waiting_for_provider = True
+        try:
+            yield
+        finally:
+            self.is_waiting_for_provider = False
+
+
+def identify(view: GuardedView, in_body: str | None = None) -> dict[str, Any]:
+    """The fields that identify a Request. Its id has no slash, so that a URL can name it."""
+    in_header = view.request.META.get("HTTP_IDEMPOTENCY_KEY")
+    if in_header is not None:
+        in_header = in_header.removeprefix('"').removesuffix('"')
+    chosen = {each for each in (in_header, in_body) if each is not None}
+    if len(chosen) > 1:
+        raise invalid("Idempotency-Key and requestId differ.")
+    if chosen:
+        return {"request_id": ID.check(chosen.pop(), "request id")}
+    count = view.request.META.get("HTTP_X_STAINLESS_RETRY_COUNT", "")
+    return {"earlier_sends": int(count)} if re.fullmatch(r"[0-9]{1,4}", count) else {}
+
+
+def with_warning(response: HttpResponse, result: Result) -> HttpResponse:
+    if result.warning:
+        response["ql3-warning"] = result.warning
+    return response

@@ -1,0 +1,44 @@
+"""`ql3 restore`."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from apps.installation.backups.restoring import restore_backup
+from qinglong.core.arguments import argument
+from qinglong.core.clock import format_time
+from qinglong.core.commands import Backend, command
+from qinglong.core.reports import Report
+from qinglong.core.root import paths
+
+WARNING = (
+    "All that came after the backup is forgotten: request ids used since would run again, "
+    "tokens, roles and keys revoked since work again, and budgets do not count what was spent "
+    "since. So the AI feature is off, and only the root's own credential works. "
+    "Repeat those revocations, then: ql3 feature activate"
+)
+
+
+@command("restore", argument("file", type=Path, metavar="FILE", help="what `ql3 backup` wrote"))
+def restore(options: Namespace, backend: Backend) -> Report:
+    """Make the root (QL3_ROOT) from a backup. It must be new or empty.
+
+    The AI feature stays off until you activate it.
+    """
+    restored = restore_backup(options.file)
+    taken_at = format_time(restored.taken_at_ms)
+    lines = [f"Restored {paths().root} as it was at {taken_at}."]
+    if restored.unknown_outcomes:
+        lines.append(f"Calls then in flight, now outcome_unknown: {restored.unknown_outcomes}.")
+    lines += [
+        f"Commented out {name} in .env, so that the restored files are used."
+        for name in restored.disabled_settings
+    ]
+    document = {
+        "root": str(paths().root),
+        "takenAt": taken_at,
+        "aiActive": False,
+        "unknownOutcomes": restored.unknown_outcomes,
+        "disabledSettings": restored.disabled_settings,
+        "warning": WARNING,
+    }
+    return Report(document, "\n".join([*lines, WARNING]))

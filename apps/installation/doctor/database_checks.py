@@ -1,0 +1,92 @@
+"""Checks of the database itself. Like `migrate` they take no token, and they read no record."""
+
+from django.db import Error, connection
+
+from apps.access.ownership import require_own_database
+from apps.installation.doctor.findings import Finding, Findings, from_refusal
+from apps.installation.schema import is_sound, pending_migrations, unknown_migrations
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.root import paths
+from qinglong.core.storage_faults import describe_fault
+from qinglong.core.triggers import missing_triggers
+
+_DAMAGED = Finding("The database file is damaged.", "Move the root aside, then: ql3 restore FILE")
+
+
+def check_database() -> Findings:
+    if connection.vendor == "sqlite" and not paths().database.exists():
+        yield Finding(
+            "This root has no database.",
+            "For a new root: ql3 init. For PostgreSQL, set QL3_DATABASE_URL. "
+            "If the file is lost, move the root aside, then: ql3 restore FILE",
+        )
+        return
+    try:
+        connection.ensure_connection()
+        with connection.wrap_database_errors:
+            if connection.vendor == "sqlite" and not is_sound(connection.connection):
+                yield _DAMAGED
+                return
+    except Error as error:
+        if connection.vendor == "sqlite" and error.__cause__:
+            yield _sqlite_fault(error)
+        else:
+            yield from_refusal(describe_fault(error), fix="Check QL3_DATABASE_URL.")
+        return
+    # The pepper file says whose root this is. If it is missing, that is the fault to report.
+    if KeyringFile.PEPPERS.path.exists():
+        require_own_database()
+
+
+def check_migrations() -> Findings:
+    if unknown := unknown_migrations():
+        message = f"A later version has migrated the database: {', '.join(unknown)}."
+        yield Finding(message, "Upgrade QingLong Prompts on this host.")
+    if pending := pending_migrations():
+        yield Finding(f"Migrations are not applied: {', '.join(pending)}.", "ql3 migrate")
+
+
+def check_triggers() -> Findings:
+    if missing := [trigger.name for trigger in missing_triggers()]:
+        message = f"Triggers that guard history are missing, off or altered: {', '.join(missing)}."
+        yield Finding(message, "ql3 migrate && ql3 audit verify")
+
+
+def check_replication() -> Findings:
+    with connection.cursor() as cursor:
+        cursor.execute(
+            "SELECT current_setting('synchronous_commit'), "
+            "current_setting('synchronous_standby_names')"
+        )
+        commit_mode, standby_names = cursor.fetchone()
+        # A role without pg_monitor sees each standby's row, but NULL for its state.
+        cursor.execute(
+            "SELECT sync_state FROM pg_stat_replication WHERE state IS DISTINCT FROM 'backup'"
+        )
+        states = {state for (state,) in cursor.fetchall()}
+    if commit_mode == "off" or (commit_mode == "local" and standby_names):
+        yield Finding(
+            f"synchronous_commit is {commit_mode}, so a claim or a revocation can be lost.",
+            "Set synchronous_commit = on, for the server, the database and the role.",
+        )
+    if standby_names and not states & {"sync", "quorum", None}:
+        yield Finding(
+            "No synchronous standby is connected, so no commit is confirmed.",
+            "Start a standby that synchronous_standby_names names.",
+        )
+    elif states and not standby_names:
+        yield Finding(
+            "Replication is asynchronous: after a failover, a request id could run twice.",
+            "Set synchronous_standby_names on every node.",
+        )
+    elif not states:
+        fix = "For failover, add a synchronous standby."
+        yield Finding("The database has no standby.", fix, is_note=True)
+
+
+def _sqlite_fault(error: Error) -> Finding:
+    code = getattr(error.__cause__, "sqlite_errorname", "an error")
+    if code.startswith(("SQLITE_CORRUPT", "SQLITE_NOTADB")):
+        return _DAMAGED
+    fix = f"Check that you own {paths().database} and its folder, and that the disk has room."
+    return Finding(f"The database cannot be opened: {code}.", fix)

@@ -1,0 +1,86 @@
+"""Running every check that can run, so that one fault does not hide the others."""
+
+from collections.abc import Callable, Iterable
+from typing import Literal
+
+import msgspec
+from django.db import connection
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.policy import Denial
+from apps.access.roles import Permission
+from apps.installation.doctor import database_checks, key_checks, record_checks, root_checks
+from apps.installation.doctor.findings import Finding, from_refusal
+from apps.prompts.settlement import record_lost_runs
+from qinglong.core.database import storage_errors
+from qinglong.core.refusals import Refusal
+
+# A lost keyring fails every row, and the first few say all there is to say.
+MAX_FINDINGS = 20
+
+
+class Checked(msgspec.Struct, frozen=True, rename="camel"):
+    name: str
+    status: Literal["ok", "failed", "skipped"]
+    findings: list[Finding] = []
+    has_more: bool = False
+    # For a skipped check, the failed one that it depends on.
+    blocked_by: str | None = None
+
+
+def examine(*, caller: Caller, record_lost: bool) -> list[Checked]:
+    results: dict[str, Checked] = {}
+
+    def run(name: str, check: Callable[[], Iterable[Finding]], *needs: str) -> None:
+        blocker = next((results[need] for need in needs if results[need].status != "ok"), None)
+        if blocker:
+            results[name] = Checked(name, "skipped", blocked_by=blocker.blocked_by or blocker.name)
+        else:
+            results[name] = _run_check(name, check)
+
+    run("root", root_checks.check_root)
+    run("modes", root_checks.check_modes, "root")
+    run("key-files", root_checks.check_key_files, "root")
+    run("manifest", root_checks.check_manifest, "root")
+    run("database", database_checks.check_database, "root")
+    run("migrations", database_checks.check_migrations, "database")
+    run("triggers", database_checks.check_triggers, "database")
+    if connection.vendor == "postgresql":
+        run("replication", database_checks.check_replication, "database")
+    run("access", lambda: _authorize(caller, record_lost=record_lost), "database", "key-files")
+    run("keys", key_checks.check_key_numbers, "access")
+    run("decryption", key_checks.check_decryption, "access")
+    run("bindings", record_checks.check_bindings, "access", "manifest")
+    run("tokens", record_checks.check_tokens, "access")
+    run("runs", record_checks.check_runs, "access")
+    run("seal", record_checks.check_seal, "access")
+    run("feature", record_checks.check_feature, "access")
+    return list(results.values())
+
+
+def _run_check(name: str, check: Callable[[], Iterable[Finding]]) -> Checked:
+    try:
+        with storage_errors():
+            findings = list(check())
+    except Refusal as refusal:
+        fix = "Mend what is listed above. Else see that the database is writable and has room."
+        findings = [from_refusal(refusal, fix=fix)]
+    findings.sort(key=lambda finding: finding.is_note)
+    passed = all(finding.is_note for finding in findings)
+    shown = findings[:MAX_FINDINGS]
+    return Checked(name, "ok" if passed else "failed", shown, has_more=len(findings) > len(shown))
+
+
+def _authorize(caller: Caller, *, record_lost: bool) -> list[Finding]:
+    """Its audit row also proves that the database takes a write."""
+    action = Action(caller, "installation.doctor", None, Permission.INSTALLATION_MANAGE)
+    action.detail = "record-lost" if record_lost else None
+    try:
+        action.authorize()
+    except Denial as denial:
+        fix = "Use the root's own credential.json. If it is lost or has ended: ql3 access recover"
+        return [Finding(denial.message, fix)]
+    if record_lost:
+        record_lost_runs(limit=None)
+    return []

@@ -1,0 +1,124 @@
+"""Checks of bindings, tokens, runs and seals. They are for an installation owner."""
+
+import msgspec
+from django.db.models import Exists, OuterRef
+
+from apps.access.bindings import latest_bindings
+from apps.access.credentials import live_credentials
+from apps.access.models import Installation, Project
+from apps.audit.models import SecurityAudit
+from apps.audit.sealing import last_seal
+from apps.installation.doctor.findings import Finding, Findings, pasteable
+from apps.prompts.models import Run
+from apps.prompts.status import lost_runs
+from apps.providers.manifest import Manifest, Provider, read_manifest
+from apps.providers.misplaced_keys import holds_misplaced_key
+from apps.providers.routing import choose
+from apps.secrets.models import ProviderBinding
+from qinglong.core.clock import DAY_MS, format_time, now_ms
+from qinglong.core.refusals import Refusal
+
+TOKEN_NOTICE_DAYS = 14
+STALE_SEAL_DAYS = 7
+
+
+def check_bindings() -> Findings:
+    manifest = read_manifest()
+    archived = dict(Project.objects.values_list("id", "archived"))
+    stored = ProviderBinding.objects.filter(project__archived=False).order_by("id")
+    bindings = {(each.project_id, each.provider): each for each in stored}
+    for entry in manifest.projects:
+        if (project_id := entry.project_id) not in archived:
+            message = f"The manifest has a policy for project {project_id}, which does not exist."
+            yield Finding(message, pasteable("ql3", "access", "add-project", project_id))
+        elif not archived[project_id]:
+            yield from _check_default(manifest, project_id)
+            for provider in manifest.providers:
+                if provider.name in entry.policy.allowed_providers:
+                    binding = bindings.get((project_id, provider.name))
+                    yield from _check_binding(project_id, provider, binding)
+    for provider in manifest.providers:
+        if holds_misplaced_key(
+            [provider.base_url, msgspec.to_builtins(list(provider.model_options.values()))]
+        ):
+            yield Finding(
+                f"The URL or options of provider {provider.name} hold a key, unencrypted.",
+                f"Replace that key, and take it out: ql3 provider update {provider.name} "
+                "--base-url URL --extra-body '{}'",
+            )
+    for (project_id, name), binding in bindings.items():
+        if not binding.revoked and manifest.provider(name) is None:
+            revoking = pasteable("ql3", "provider", "revoke", name, "--project", project_id)
+            yield Finding(
+                f"Project {project_id} has a key for provider {name}, which the manifest lacks.",
+                f"Put the provider back in the manifest, or: {revoking}",
+            )
+
+
+def check_tokens() -> Findings:
+    soon_ms = now_ms() + TOKEN_NOTICE_DAYS * DAY_MS
+    same_holder = {"identity_id": OuterRef("identity_id"), "project_id": OuterRef("project_id")}
+    expiring = live_credentials().filter(
+        Exists(latest_bindings().filter(role__isnull=False, **same_holder)),
+        ~Exists(live_credentials().filter(expires_at_ms__gt=soon_ms, **same_holder)),
+        expires_at_ms__lte=soon_ms,
+        identity__is_active=True,
+        project__archived=False,
+    )
+    facts = expiring.order_by("expires_at_ms").values_list(
+        "id", "identity__name", "project_id", "expires_at_ms"
+    )
+    for token_id, name, project_id, expires_at_ms in facts:
+        yield Finding(
+            f"Token {token_id} of {name} in project {project_id} "
+            f"expires at {format_time(expires_at_ms or 0)}.",
+            pasteable("ql3", "access", "issue-token", "--project", project_id, "--", name),
+        )
+
+
+def check_runs() -> Findings:
+    for run in Run.objects.filter(lost_runs()).order_by("id"):
+        yield Finding(
+            f"Request {run.request_id} to {run.target} in project {run.project_id} lost its "
+            "process. The model may have run, so its id stays taken.",
+            "ql3 doctor --record-lost",
+        )
+
+
+def check_seal() -> Findings:
+    seal = last_seal()
+    unsealed = SecurityAudit.objects.filter(id__gt=seal.last_row_id if seal else 0)
+    since_ms = unsealed.order_by("id").values_list("occurred_at_ms", flat=True).first()
+    if since_ms is not None and since_ms < now_ms() - STALE_SEAL_DAYS * DAY_MS:
+        yield Finding(f"Audit rows since {format_time(since_ms)} are not sealed.", "ql3 audit seal")
+
+
+def check_feature() -> Findings:
+    if not Installation.objects.get().ai_active:
+        yield Finding("The AI feature is off.", "ql3 feature activate", is_note=True)
+
+
+def _check_default(manifest: Manifest, project_id: str) -> Findings:
+    policy = manifest.policy(project_id)
+    try:
+        if policy and policy.allowed_providers:
+            choose(manifest, policy)
+    except Refusal as refusal:
+        fix = pasteable("ql3", "provider", "default", "NAME", "MODEL", "--project", project_id)
+        yield Finding(f"The default of project {project_id} cannot run. {refusal.message}", fix)
+
+
+def _check_binding(
+    project_id: str, provider: Provider, binding: ProviderBinding | None
+) -> Findings:
+    subject = f"Provider {provider.name} in project {project_id}"
+    fix = pasteable("ql3", "provider", "set-key", provider.name, "--project", project_id)
+    if binding is None:
+        yield Finding(f"{subject} has no key.", fix)
+    elif binding.revoked:
+        yield Finding(f"{subject} has had its key revoked.", fix, is_note=True)
+    elif binding.origin != provider.origin:
+        yield Finding(
+            f"{subject} has moved from {binding.origin} to {provider.origin}.",
+            f"If you moved it: {fix}",
+        )

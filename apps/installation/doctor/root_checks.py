@@ -1,0 +1,80 @@
+"""Checks of the root's files. They need neither the database nor a credential."""
+
+import os
+import stat
+from collections import Counter
+from pathlib import Path
+
+from django.db import connection
+
+from apps.installation.doctor.findings import Finding, Findings, from_refusal, pasteable
+from apps.providers.manifest import read_manifest
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Refusal
+from qinglong.core.root import paths
+
+
+def check_root() -> Findings:
+    root = paths().root
+    if not (os.access(root, os.R_OK | os.X_OK) and root.is_dir()):
+        fix = "Check QL3_ROOT and your user. For a new root: ql3 init, or ql3 restore FILE"
+        yield Finding(f"There is no root that you can open at {root}.", fix)
+
+
+def check_modes() -> Findings:
+    root, database = paths().root, paths().database
+    # Replicas may share a root through its group. A root with SQLite has none.
+    forbidden = 0o077 if connection.vendor == "sqlite" else 0o027
+    # The folders of a read-only mount are the platform's, and nobody can change their modes.
+    folders = [] if os.statvfs(root).f_flag & os.ST_RDONLY else [root, paths().peppers]
+    files = [
+        *(file.path for file in KeyringFile),
+        *(Path(f"{database}{suffix}") for suffix in ("", "-wal", "-shm")),
+        paths().env_file,
+    ]
+    wanted = dict.fromkeys(folders, 0o700) | dict.fromkeys(files, 0o600)
+    for path, right in wanted.items():
+        if (mode := _mode_of(path)) and mode & forbidden:
+            yield _wrong_mode(path, mode, right)
+    for path, allowed in {paths().credential: [0o600], paths().manifest: [0o400, 0o440]}.items():
+        if (mode := _mode_of(path)) not in (None, *allowed):
+            yield _wrong_mode(path, mode or 0, allowed[0])
+
+
+def check_key_files() -> Findings:
+    owners = {}
+    for file in KeyringFile:
+        try:
+            owners[file] = file.read().installation_id
+        except Refusal as refusal:
+            finding = from_refusal(refusal, fix=_how_to_replace(file))
+            yield Finding(f"{file.path}: {finding.message}", finding.fix)
+    for usual, _ in Counter(owners.values()).most_common(1):
+        for file in (file for file, owner in owners.items() if owner != usual):
+            yield Finding(f"{file.path} belongs to another installation.", _how_to_replace(file))
+
+
+def check_manifest() -> Findings:
+    try:
+        read_manifest()
+    except Refusal as refusal:
+        yield from_refusal(refusal, fix=f"Mend {paths().manifest}, or put it back from a backup.")
+
+
+def _mode_of(path: Path) -> int | None:
+    try:
+        return stat.S_IMODE(path.stat().st_mode)
+    except OSError:
+        return None  # The check that needs the file says what is wrong with it.
+
+
+def _wrong_mode(path: Path, mode: int, right: int) -> Finding:
+    message = f"{path} has mode {mode:04o}, and should have {right:04o}."
+    return Finding(message, pasteable("chmod", f"{right:o}", path))
+
+
+def _how_to_replace(file: KeyringFile) -> str:
+    fix = "Put it back from a backup or a replica."
+    if file in (KeyringFile.SECRETS, KeyringFile.OUTPUTS):
+        return f"{fix} With no copy left, `ql3 init` makes a new one, which opens nothing old."
+    return fix

@@ -1,0 +1,72 @@
+"""The commands of `ql3 package` that work on a folder."""
+
+from argparse import Namespace
+from pathlib import Path
+
+from apps.packages import packing
+from apps.packages.command_line import GivenValues, add_parameter_options
+from apps.packages.folders import read_folder
+from apps.packages.operations import PACKED_SCHEMA, PublishPackage
+from apps.packages.reading import Reading
+from apps.packages.rendering import render
+from apps.packages.scaffold import create_folder
+from qinglong.core.commands import Backend, command
+from qinglong.core.documents import MAX_BODY_BYTES
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.reports import Report
+
+
+@command("package new DIR")
+def new(options: Namespace, backend: Backend) -> Report:
+    """Start a package folder with one prompt. Needs no root."""
+    name = create_folder(Path(options.dir))
+    text = f"Created package {name}.\nNext: ql3 package publish {options.dir}"
+    return Report({"name": name}, text)
+
+
+@command("package check DIR")
+def check(options: Namespace, backend: Backend) -> Report:
+    """Report every problem in a package folder. Needs no root."""
+    folder = read_folder(Path(options.dir))
+    name = folder.package.name
+    return _about_folder(folder, {"name": name}, f"Package {name} is valid.")
+
+
+@command("package preview DIR PROMPT", add_parameter_options)
+def preview(options: Namespace, backend: Backend) -> Report:
+    """Show the messages that a prompt would send. Needs no root."""
+    package = read_folder(Path(options.dir)).package
+    prompt = package.prompt(options.prompt)
+    if prompt is None:
+        ids = ", ".join(each.id for each in package.prompts) or "none"
+        raise Refusal(Reason.PROMPT_NOT_FOUND, f"There is no such prompt. The package has: {ids}.")
+    values = GivenValues(options)(prompt.parameters)
+    messages = render(package, prompt, values, max_bytes=MAX_BODY_BYTES)
+    shown = [f"[{each.role}]\n" + each.content.strip("\n") for each in messages]
+    return Report({"messages": messages}, "\n\n".join(shown))
+
+
+@command("package pack DIR")
+def pack(options: Namespace, backend: Backend) -> Report:
+    """Check a folder, and print it as one JSON document to publish. Needs no root."""
+    options.json = True
+    return Report(packing.pack(read_folder(Path(options.dir)).texts))
+
+
+@command("package publish DIR")
+def publish(options: Namespace, backend: Backend) -> Report:
+    """Make a folder, or a packed file, the package's current generation."""
+    folder = read_folder(Path(options.dir))
+    name = folder.package.name
+    asked = PublishPackage(name, PACKED_SCHEMA, folder.texts, project_id=backend.project_id)
+    done = backend.perform(asked)
+    headline = f"Published {name}," if done.changed else f"{name} is unchanged at"
+    return _about_folder(folder, asked.document(done), f"{headline} generation {done.generation}.")
+
+
+def _about_folder(folder: Reading, document: dict[str, object], headline: str) -> Report:
+    ids = [prompt.id for prompt in folder.package.prompts]
+    lines = [headline, f"Prompts: {', '.join(ids) or 'none'}"]
+    if folder.skipped:
+        lines.append(f"Skipped, as neither a prompt nor used by one: {', '.join(folder.skipped)}")
+    return Report(document | {"prompts": ids, "skipped": folder.skipped}, "\n".join(lines))

@@ -1,1 +1,0 @@
-"""Prices and budgets: a hard ceiling on what executions may spend."""

@@ -1,0 +1,314 @@
+"""What can be asked about prompts and their runs. Executing is written by hand on each door."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from apps.packages.operations import PackageName
+from apps.prompts.documents import (
+    AnswerOrNone,
+    Catalog,
+    CatalogParameter,
+    ExecutionStatus,
+    ExecutionSummary,
+    InvocationId,
+    KeptAnswerText,
+    KeptReference,
+    OutputArtifact,
+    PromptId,
+    ReportedUsage,
+    RequestId,
+    RunId,
+    RunStatusName,
+    StepRunId,
+    Warned,
+    opening,
+)
+from apps.prompts.requests import Target
+from apps.providers.operations import ProviderName
+from qinglong.core.clock import format_time
+from qinglong.core.fields import ProjectId, about
+from qinglong.core.identifiers import MODEL_NAME, PACKAGE_NAME, SLASHED_ID
+from qinglong.core.money import format_money
+from qinglong.core.operations import Done, Listing, Output, Page, ProjectOperation
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.terminal import facts, table
+
+TargetName = Annotated[
+    str, about("The prompt, as PACKAGE/PROMPT.", "ops/summarize-log", metavar="PACKAGE/PROMPT")
+]
+
+
+class ListPrompts(ProjectOperation[Catalog]):
+    """List a package's prompts and their parameters."""
+
+    audited_as = "prompt.read"
+    service = "apps.prompts.catalog.read_catalog"
+    http = "GET packages/{package_name}/prompts"
+    route_name = "catalog"
+    command = "prompt inspect PACKAGE"
+    needs_ai = True
+    codes = {400: "invalid_prompt_catalog_request", 503: "prompt_catalog_unavailable"}
+    api_only = ("schema",)
+
+    package_name: Annotated[
+        str, about("The package's name.", "ops", shape=PACKAGE_NAME, metavar="PACKAGE")
+    ]
+
+    def perform(self, caller: object) -> Catalog:
+        catalog = super().perform(caller)
+        if (catalog.project_id, catalog.package_name) != (self.project_id, self.package_name):
+            raise Refusal(Reason.UNAVAILABLE, "The catalog that was read is another package's.")
+        return catalog
+
+    def document(self, done: Catalog) -> dict[str, Any]:
+        return opening("prompt.inspect") | super().document(done)
+
+    def describe(self, done: Catalog) -> str:
+        name = done.package_name
+        if not done.found:
+            return f"Project {done.project_id} has no package {name}. See: ql3 package list"
+        lines = [f"Package {name} is {done.publication_state}."]
+        for prompt in done.prompts:
+            lines += ["", f"{name}/{prompt.id}: {prompt.name}"]
+            lines += [f"  {prompt.description}"] if prompt.description else []
+            width = max((len(parameter.name) for parameter in prompt.parameters), default=0)
+            for each in prompt.parameters:
+                need = "required" if each.required else "optional"
+                lines.append(f"    {each.name:<{width}}  {need}  {each.description or ''}".rstrip())
+        return "\n".join(lines)
+
+
+class TypedParameter(CatalogParameter):
+    type: Annotated[str, about("Its JSON type, such as `string` or `array`, or `any`.")]
+    is_json: Annotated[bool, about("Whether a command line gives it as JSON, and not as text.")]
+
+
+class RunnablePrompt(Output):
+    target: TargetName
+    name: Annotated[str, about("Its name for people.")]
+    description: Annotated[str | None, about("What its author says of it.")]
+    parameters: Annotated[list[TypedParameter], about("In the order of their names.")]
+
+
+class RunnablePrompts(Page):
+    prompts: Annotated[list[RunnablePrompt], about("By package, and then by id.")]
+
+
+class ListRunnablePrompts(Listing[RunnablePrompts]):
+    """List the prompts that you may run, across packages, with their parameters' types."""
+
+    audited_as = "prompt.read"
+    service = "apps.prompts.catalog.list_runnable"
+    http = "GET prompts"
+    command = "prompt list"
+    needs_ai = True
+
+    def describe(self, done: RunnablePrompts) -> str:
+        rows = [
+            [
+                prompt.target,
+                ", ".join(
+                    f"{each.name}{'' if each.required else '?'}: {each.type}"
+                    for each in prompt.parameters
+                ),
+                prompt.description,
+            ]
+            for prompt in done.prompts
+        ]
+        return table(["prompt", "parameters", "description"], rows, empty="You may run no prompt.")
+
+
+class RunFacts(Output):
+    attempt: Annotated[int, about("Counts the attempts at this request id, from 1.")]
+    provider: Annotated[str, about("The provider that was called.")]
+    model: Annotated[str, about("The model that was asked.")]
+    spent: Annotated[str, about("`yes`, `no` or `maybe`. Only after `no` can the id call again.")]
+    reason: Annotated[str | None, about("Why it failed.")]
+    message: Annotated[str | None, about("The same, in words.")]
+    usage: Annotated[ReportedUsage | None, about("Null if the provider reported none.")]
+    charged_tokens: Annotated[int, about("What the budgets count.")]
+    cost_micros: Annotated[int | None, about("In millionths. Null if the model had no price.")]
+    estimated: Annotated[bool, about("Whether the charge is the reservation.")]
+
+    def describe_usage(self) -> str:
+        cost = (
+            ", unpriced" if self.cost_micros is None else f", cost {format_money(self.cost_micros)}"
+        )
+        if self.usage:
+            return f"{self.usage.input_tokens} tokens in, {self.usage.output_tokens} out{cost}"
+        return (
+            f"unknown; estimated at {self.charged_tokens} tokens{cost}"
+            if self.estimated
+            else "none"
+        )
+
+
+class Executed(Output, kw_only=True):
+    status: ExecutionStatus
+    project_id: ProjectId
+    package_name: PackageName
+    prompt_id: PromptId
+    request_id: RequestId
+    invocation_id: InvocationId
+    run_id: RunId
+    step_run_id: StepRunId
+    plan_digest: Annotated[str, about("A keyed digest of what was to be run.")]
+    receipt_digest: Annotated[str, about("A digest of the run as it was admitted.")]
+    finalization_digest: Annotated[str, about("A digest of the run as it ended.")]
+    run_status: RunStatusName
+    result: AnswerOrNone
+    output_artifact: OutputArtifact = UNSET
+    run: Annotated[RunFacts, about("What the run spent.")]
+    warning: Warned = UNSET
+
+    def document(self) -> dict[str, Any]:
+        """QingLong's result of the local command, which is closed."""
+        fields = msgspec.to_builtins(msgspec.structs.replace(self, warning=UNSET))
+        del fields["run"]
+        return opening("prompt.execute") | dict(fields)
+
+
+class AboutRun(ProjectOperation[Done], kw_only=True):
+    needs_ai = True
+
+    target: TargetName
+    request_id: Annotated[str, about("The id that it was run under.", "disk-1", shape=SLASHED_ID)]
+
+    @property
+    def prompt(self) -> Target:
+        return Target.named(self.project_id, self.target)
+
+    def heading(self, operation: str) -> dict[str, Any]:
+        about_run = {**msgspec.to_builtins(self.prompt), "executionRequestId": self.request_id}
+        return opening(operation) | about_run
+
+
+class RunState(Output):
+    execution: Annotated[ExecutionSummary | None, about("Null if the id was never used so.")]
+    run: Annotated[RunFacts | None, about("What it spent, and why it failed.")]
+
+
+class ReadRun(AboutRun[RunState]):
+    """Show what became of a request id, and what it spent."""
+
+    audited_as = "prompt.execution.read"
+    service = "apps.prompts.status.read_run"
+    http = "GET runs/{request_id}"
+    command = "prompt status PACKAGE/PROMPT REQUEST_ID"
+
+    def closed_document(self, done: RunState) -> dict[str, Any]:
+        found = {"found": done.run is not None, "execution": msgspec.to_builtins(done.execution)}
+        return self.heading("prompt.execution.inspect") | found
+
+    def document(self, done: RunState) -> dict[str, Any]:
+        document, run = self.closed_document(done), msgspec.to_builtins(done.run)
+        if run:
+            outcome = ("spent", "reason", "usage", "costMicros", "estimated")
+            document["execution"] |= {key: run[key] for key in outcome}
+        return document
+
+    def describe(self, done: RunState) -> str:
+        execution, run = done.execution, done.run
+        if not (execution and run):
+            return f"{self.target} has no execution {self.request_id}."
+        return facts(
+            {
+                "status": execution.run_status + " (lost)" * (execution.step_status == "lost"),
+                "reason": run.reason and f"{run.reason}: {run.message}",
+                "spent": run.spent,
+                "attempt": run.attempt,
+                "model": f"{run.model} of {run.provider}",
+                "usage": run.describe_usage(),
+                "admitted": format_time(execution.admitted_at_ms),
+                "finished": execution.finished_at_ms and format_time(execution.finished_at_ms),
+            }
+        )
+
+
+class KeptResult(Output):
+    reference: KeptReference
+    result: KeptAnswerText
+
+
+class ReadAnswer(AboutRun[KeptResult]):
+    """Read an answer that was kept: your own, or as an admin anybody's."""
+
+    audited_as = "prompt.execution.output.read"
+    service = "apps.prompts.outputs.read_answer"
+    http = "GET answers/{request_id}"
+
+    def document(self, done: KeptResult) -> dict[str, Any]:
+        return self.heading(self.audited_as) | {"status": "available"} | super().document(done)
+
+    def document_of_none(self) -> dict[str, Any]:
+        return self.heading(self.audited_as) | {"status": "not_found"}
+
+
+class Purged(Output):
+    purged: Annotated[int, about("How many answers were erased.")]
+
+
+class PurgeAnswers(ProjectOperation[Purged]):
+    """Erase the kept answers that have expired. Their receipts stay."""
+
+    audited_as = "prompt.output.purge"
+    service = "apps.prompts.keeping.purge_answers"
+    http = "POST purge"
+    command = "prompt purge"
+
+    def describe(self, done: Purged) -> str:
+        return f"Expired answers erased: {done.purged}."
+
+
+class CheckedProvider(Output):
+    name: ProviderName
+    ok: Annotated[bool, about("Always true: a check that fails is a refusal.")]
+    model: Annotated[str, about("The model that was asked.")]
+    echoed_model: Annotated[str | None, about("What the provider calls it.")]
+    elapsed_ms: Annotated[int, about("How long the first call took.")]
+    settings: Annotated[list[str], about("The further settings that it took.")]
+    advice: Annotated[str | UnsetType, about("An option that this model needs.")] = UNSET
+
+
+class CheckProvider(ProjectOperation[CheckedProvider]):
+    """Make a tiny call, and say whether the URL, key or model is wrong.
+
+    Given a prompt or settings, it tries each setting too, and names one that is rejected.
+    """
+
+    audited_as = "provider.check"
+    service = "apps.prompts.checking.check_provider"
+    http = "POST providers/{name}/check"
+    command = "provider check NAME"
+    needs_ai = True
+    api_only = ("elapsedMs", "settings")
+
+    name: ProviderName
+    model: Annotated[
+        str | None,
+        about("Its default model if absent.", shape=MODEL_NAME, flag="-m --model", metavar="M"),
+    ] = None
+    prompt: Annotated[
+        str | None, about("A prompt whose settings to try.", metavar="PACKAGE/PROMPT")
+    ] = None
+    temperature: Annotated[float | None, about("One to try.", 0.2, between=(0, 2), metavar="T")] = (
+        None
+    )
+    max_output_tokens: Annotated[int | None, about("A limit to try.", between=(1, 10**6))] = None
+    stream: Annotated[bool, about("Try streaming too.")] = False
+
+    def describe(self, done: CheckedProvider) -> str:
+        lines = [f"Provider {done.name} works: {done.model} answered in {done.elapsed_ms} ms."]
+        if done.settings:
+            lines.append(
+                f"It takes {', '.join(done.settings)}. "
+                "If a run is still rejected, its values are the cause: try shorter ones."
+            )
+        if done.echoed_model not in (None, done.model):
+            lines.append(
+                f"It calls the model {done.echoed_model}. "
+                "Some servers answer whichever model is asked for."
+            )
+        return "\n".join(filter(None, [*lines, done.advice or None]))

@@ -1,0 +1,1 @@
+"""Providers: their manifest, each project's policy, keys and prices."""

@@ -1,0 +1,58 @@
+"""Setting and revoking a project's key for a provider."""
+
+from apps.access.callers import Caller, Door
+from apps.access.guard import Action
+from apps.access.models import Project
+from apps.access.roles import Permission
+from apps.providers.editing import (
+    allow_provider,
+    as_target,
+    declared_provider,
+    editing_manifest,
+    keeping_manifest,
+    policy_to_edit,
+)
+from apps.providers.operations import KeyChange, KeyRevocation, RevokeProviderKey, SetProviderKey
+from apps.secrets.provider_keys import erase_keys, store_key
+from qinglong.core.hints import suggest_in_project
+from qinglong.core.identifiers import SLASHED_ID
+from qinglong.core.refusals import Reason, Refusal
+
+
+def set_key(caller: Caller, asked: SetProviderKey) -> KeyChange:
+    action = _action(caller, asked)
+    # Only a command may change the manifest. A server's root may not even be writable.
+    opened = editing_manifest if caller.door is Door.COMMAND else keeping_manifest
+    with opened(action) as manifest:
+        provider = declared_provider(manifest, asked.name)
+        projects = Project.objects.filter(archived=False).order_by("id")
+        project_ids = [each.id for each in projects] if asked.all_projects else [asked.project_id]
+        for each in project_ids:
+            allow_provider(policy_to_edit(manifest, each), provider)
+            store_key(
+                project_id=each, provider=provider.name, origin=provider.origin, key=asked.key
+            )
+    return KeyChange(provider.name, project_ids)
+
+
+def revoke_key(caller: Caller, asked: RevokeProviderKey) -> KeyRevocation:
+    """Touches only the database, so it works on every replica at once, and on a read-only root."""
+    action = _action(caller, asked)
+    with action.changing():
+        if not erase_keys(
+            provider=SLASHED_ID.or_none(asked.name) or "", project_id=asked.acting_in
+        ):
+            message = "There is no key to revoke for a provider of that name."
+            raise Refusal(
+                Reason.PROVIDER_NOT_CONFIGURED,
+                message,
+                hint=suggest_in_project("provider list"),
+                status=404,
+            )
+        action.target = asked.name
+    return KeyRevocation(asked.name, "revoked")
+
+
+def _action(caller: Caller, asked: SetProviderKey | RevokeProviderKey) -> Action:
+    needs = Permission.INSTALLATION_MANAGE if asked.all_projects else Permission.SECRET_MANAGE
+    return Action.of(caller, asked, needs, target=as_target(asked.name))

@@ -1,0 +1,24 @@
+"""What providers charge."""
+
+from django.db import models
+
+
+class Price(models.Model):
+    """What a model costs, in millionths of the operator's currency per million tokens."""
+
+    provider = models.CharField(max_length=128)
+    model = models.CharField(max_length=128)
+    input_micros = models.BigIntegerField()
+    output_micros = models.BigIntegerField()
+    cached_input_micros = models.BigIntegerField(null=True)
+
+    class Meta:
+        db_table = "prompts_price"
+        constraints = [models.UniqueConstraint(fields=["provider", "model"], name="one_price")]
+
+    def cost_micros(self, input_tokens: int, output_tokens: int, cached_tokens: int = 0) -> int:
+        """Rounded up, so that no number of small calls comes free."""
+        total = input_tokens * self.input_micros + output_tokens * self.output_micros
+        if self.cached_input_micros is not None:
+            total -= cached_tokens * (self.input_micros - self.cached_input_micros)
+        return -(-total // 10**6)

@@ -1,0 +1,181 @@
+"""What can be asked about providers without changing the manifest."""
+
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import UNSET, UnsetType
+
+from qinglong.core.fields import about
+from qinglong.core.identifiers import MODEL_NAME
+from qinglong.core.money import format_money, micros
+from qinglong.core.operations import Listing, Operation, Output, Page, ProjectOperation
+from qinglong.core.terminal import facts, table
+
+# Keeps every product and sum of costs inside 64 bits.
+MAX_PRICE_MICROS = 100_000 * 10**6
+
+# It has no shape: a name that is no provider's is refused as that, and never quoted.
+ProviderName = Annotated[str, about("The provider's name.", "deepseek", metavar="NAME")]
+Model = Annotated[
+    str, about("The model's name at the provider.", "deepseek-flash", shape=MODEL_NAME)
+]
+AllProjects = Annotated[bool, about("In every project. It needs an installation owner.")]
+
+
+def _price(description: str, example: int, flag: str) -> Any:
+    description += " of a million tokens. Over HTTP, in millionths."
+    between = (0, MAX_PRICE_MICROS)
+    return about(description, example, between=between, flag=flag, metavar="PRICE", parse=micros)
+
+
+class ProviderSummary(Output):
+    name: ProviderName
+    api: Annotated[str, about("Its protocol: `openai`, `anthropic` or `azure`.")]
+    base_url: Annotated[str, about("Where it is.")]
+    models: Annotated[list[str], about("Its models, the default first.")]
+
+
+class ListedProvider(ProviderSummary):
+    key: Annotated[str, about("`set`, `none`, `revoked`, or `stale` if the provider has moved.")]
+    default: Annotated[bool, about("Whether it is the project's default.")]
+
+
+class Providers(Page):
+    providers: Annotated[list[ListedProvider], about("In the order of their names.")]
+
+
+class ListProviders(Listing[Providers]):
+    """List the providers, and whether this project has a key for each."""
+
+    audited_as = "provider.list"
+    service = "apps.providers.policies.list_providers"
+    http = "GET providers"
+    command = "provider list"
+
+    def describe(self, done: Providers) -> str:
+        rows = [
+            [
+                f"{each.name} (default)" if each.default else each.name,
+                each.api,
+                each.base_url,
+                each.key,
+                ", ".join(each.models),
+            ]
+            for each in done.providers
+        ]
+        empty = "There is no provider. Try: ql3 provider add NAME --base-url URL --model MODEL"
+        return table(["name", "api", "url", "key", "models"], rows, empty=empty)
+
+
+class ProjectPolicy(Output, omit_defaults=True):
+    revision: Annotated[str, about("Moves with each change.")]
+    allowed_providers: Annotated[list[str], about("The providers that the project may call.")]
+    allowed_models: Annotated[list[str], about("The models that it may name.")]
+    max_input_bytes: Annotated[int, about("Of a call's rendered messages.")]
+    max_output_bytes: Annotated[int, about("Of an answer.")]
+    max_output_tokens: Annotated[int, about("The highest token limit that a call may ask for.")]
+    max_total_tokens: Annotated[int, about("Of a call's input and output together.")]
+    max_cost_micros: Annotated[int | None, about("The most that one call may reserve.")]
+    price_revision: Annotated[str | None, about("QingLong's. It is not used.")]
+    project_quota: Annotated[dict[str, Any] | None, about("QingLong's form of a budget.")] = None
+    default_provider: Annotated[str | None, about("The first allowed one if absent.")] = None
+    default_model: Annotated[str | None, about("The provider's first if absent.")] = None
+
+    def __str__(self) -> str:
+        fields = msgspec.to_builtins(self).items()
+        return facts(
+            {name: ", ".join(each) if isinstance(each, list) else each for name, each in fields}
+        )
+
+
+class ReadPolicy(ProjectOperation[ProjectPolicy]):
+    """Show the project's limits for one call. They change only on the host."""
+
+    audited_as = "policy.read"
+    service = "apps.providers.policies.read_policy"
+    http = "GET policy"
+
+
+class KeyChange(Output):
+    name: ProviderName
+    projects: Annotated[list[str], about("The projects that now have this key.")]
+
+
+class SetProviderKey(ProjectOperation[KeyChange]):
+    """Set or replace the project's key for a provider.
+
+    Letting a project use a provider for the first time changes the manifest, on the host.
+    """
+
+    audited_as = "provider.key.set"
+    service = "apps.providers.keys.set_key"
+    http = "PUT providers/{name}/key"
+
+    name: ProviderName
+    key: Annotated[str | None, about("Null for a server that needs none.", "the-key", flag="")]
+    all_projects: AllProjects = False
+
+    def __repr__(self) -> str:
+        return "SetProviderKey()"
+
+    @property
+    def acting_in(self) -> str | None:
+        return None if self.all_projects else self.project_id
+
+    def describe(self, done: KeyChange) -> str:
+        return f"Set the key of provider {done.name} in: {', '.join(done.projects)}."
+
+
+class KeyRevocation(Output):
+    name: ProviderName
+    key: Annotated[str, about("Always `revoked`.")]
+
+
+class RevokeProviderKey(ProjectOperation[KeyRevocation]):
+    """Erase the project's key for a provider, which stops new calls at once."""
+
+    audited_as = "provider.key.revoke"
+    service = "apps.providers.keys.revoke_key"
+    http = "DELETE providers/{name}/key"
+    command = "provider revoke NAME"
+
+    name: ProviderName
+    all_projects: AllProjects = False
+
+    @property
+    def acting_in(self) -> str | None:
+        return None if self.all_projects else self.project_id
+
+    def describe(self, done: KeyRevocation) -> str:
+        return f"Revoked the key of {done.name}."
+
+
+class ModelPrice(Output):
+    provider: ProviderName
+    model: Model
+    input_micros: Annotated[int, about("For a million tokens in, in millionths.")]
+    output_micros: Annotated[int, about("For a million tokens out, in millionths.")]
+    cached_input_micros: Annotated[int | UnsetType, about("For a million cached tokens.")] = UNSET
+
+
+class SetPrice(Operation[ModelPrice]):
+    """Set a model's price, for every project. Results then carry their cost."""
+
+    audited_as = "provider.price"
+    service = "apps.providers.prices.set_price"
+    http = "PUT prices"
+    command = "provider price NAME MODEL"
+
+    provider: ProviderName
+    model: Model
+    input_micros: Annotated[int, _price("The input price", 300_000, "--input")]
+    output_micros: Annotated[int, _price("The output price", 1_200_000, "--output")]
+    cached_input_micros: Annotated[
+        int | None, _price("The cached price", 6000, "--cached-input")
+    ] = None
+
+    def describe(self, done: ModelPrice) -> str:
+        return (
+            f"A million tokens of {done.model} cost {format_money(done.input_micros)} in, "
+            f"and {format_money(done.output_micros)} out."
+        )

@@ -1,0 +1,1 @@
+"""Reviewing what happened: the audit trail, and what was used."""

@@ -1,0 +1,166 @@
+"""What can be asked about the audit trail, and about what a project has used."""
+
+from collections.abc import Iterator
+from typing import Annotated, Literal
+
+from apps.audit.events import AuditEvent
+from apps.budgets.operations import Ceilings, Window
+from qinglong.core.arguments import duration
+from qinglong.core.fields import about
+from qinglong.core.money import format_cost, format_money
+from qinglong.core.operations import After, Done, Limit, Listing, Output, Page, ProjectOperation
+from qinglong.core.terminal import table
+
+OutcomeName = Literal[
+    "refused",
+    "allowed",
+    "denied",
+    "approval_required",
+    "authorization_unavailable",
+    "authentication_rejected",
+    "authentication_unavailable",
+]
+
+
+class TrailQuery(ProjectOperation[Done], kw_only=True):
+    all_projects: Annotated[bool, about("Every project in which you hold audit.read.")] = False
+    since: Annotated[
+        str | None, about("Such as 2026-03-17, 2026-03-17T09:30 (UTC) or 7d.", "7d", metavar="TIME")
+    ] = None
+    until: Annotated[str | None, about("Likewise. A date includes that day.", metavar="TIME")] = (
+        None
+    )
+    operation: Annotated[str | None, about("Such as prompt.execute.", metavar="NAME")] = None
+    outcome: Annotated[OutcomeName | None, about("`refused` is all but `allowed`.")] = None
+    subject: Annotated[str | None, about("Who asked.", metavar="NAME")] = None
+    target: Annotated[str | None, about("Such as PACKAGE/PROMPT.", metavar="NAME")] = None
+    credential_id: Annotated[str | None, about("The token that was presented.", metavar="ID")] = (
+        None
+    )
+    request_id: Annotated[
+        str | None, about("An execution's, or an x-request-id.", metavar="ID")
+    ] = None
+
+    @property
+    def acting_in(self) -> str | None:
+        return None if self.all_projects else self.project_id
+
+
+class AuditEvents(Page):
+    events: Annotated[list[AuditEvent], about("Newest first.")]
+
+
+class ListAudit(TrailQuery[AuditEvents]):
+    """List audit rows, newest first."""
+
+    audited_as = "audit.list"
+    service = "apps.review.trail.list_events"
+    http = "GET audit"
+
+    after: After = None
+    limit: Limit = 50
+
+
+class ExportAudit(TrailQuery[Iterator[str]]):
+    """Export every matching audit row, oldest first."""
+
+    audited_as = "audit.export"
+    service = "apps.review.trail.export_events"
+    http = "GET audit/export"
+
+    format: Annotated[Literal["jsonl", "csv", "json"], about("`json` is one document.")] = "jsonl"
+
+
+class Charges(Output, omit_defaults=True):
+    calls: Annotated[int, about("Calls that spent something, or may have.")]
+    tokens: Annotated[int, about("Input and output together.")]
+    cost_micros: Annotated[int, about("In millionths of the prices' currency.")]
+    unpriced_calls: Annotated[
+        int, about("Calls that the cost leaves out, for lack of a price.")
+    ] = 0
+
+    @property
+    def cost(self) -> str:
+        return format_cost(self.cost_micros, self.unpriced_calls)
+
+
+class BudgetUse(Ceilings, omit_defaults=True, kw_only=True):
+    used: Annotated[Charges, about("In this window. For a budget per caller, the most of any.")]
+    resets_at: Annotated[str, about("When the next window begins.")]
+    in_manifest: Annotated[bool, about("Whether it is a manifest's `projectQuota`.")] = False
+
+
+class Budgets(Page):
+    budgets: Annotated[list[BudgetUse], about("In the order in which they were set.")]
+
+
+class ListBudgets(Listing[Budgets]):
+    """List the project's budgets, each with its use."""
+
+    audited_as = "budget.read"
+    service = "apps.review.usage.list_budgets"
+    http = "GET budgets"
+
+
+class UsageReport(Output):
+    budgets: Annotated[list[BudgetUse], about("Each budget, with its use.")]
+    window: Annotated[str, about("The window that the rest covers.")]
+    starts_at: Annotated[str, about("When that window began.")]
+    total: Annotated[Charges, about("Of the whole project. An open run counts as its reservation.")]
+    estimated_calls: Annotated[
+        int, about("Calls of unknown usage, which count as their reservation.")
+    ]
+    by_prompt: Annotated[dict[str, Charges], about("By PACKAGE/PROMPT.")]
+    by_caller: Annotated[dict[str, Charges], about("By the caller's name.")]
+
+
+class ReadUsage(ProjectOperation[UsageReport]):
+    """Show each budget's use, and use by prompt and by caller."""
+
+    audited_as = "budget.read"
+    service = "apps.review.usage.read_usage"
+    http = "GET usage"
+    command = "budget show"
+    api_only = ("startsAt",)
+
+    window: Annotated[Window, about("The window of the breakdown.", "month")] = Window.MONTH
+
+    def describe(self, done: UsageReport) -> str:
+        measures, rows = ["calls", "tokens", "cost"], map(_budget_row, done.budgets)
+        parts = [table(["budget per", *measures, "resets"], rows, empty="There is no budget.")]
+        for what, uses in {"prompt": done.by_prompt, "caller": done.by_caller}.items():
+            lines = [[name, use.calls, use.tokens, use.cost] for name, use in uses.items()]
+            parts.append(table([f"this {done.window}, by {what}", *measures], lines, empty=""))
+        if count := done.estimated_calls:
+            parts.append(f"Estimated, since their usage is not known: {count} of these calls.")
+        return "\n\n".join(filter(None, parts))
+
+
+def _budget_row(budget: BudgetUse) -> list[str]:
+    def share(used: object, ceiling: object) -> str:
+        return str(used) if ceiling is None else f"{used} of {ceiling}"
+
+    max_cost = None if budget.max_cost_micros is None else format_money(budget.max_cost_micros)
+    return [
+        budget.scope + " (manifest)" * budget.in_manifest,
+        share(budget.used.calls, budget.max_calls),
+        share(budget.used.tokens, budget.max_tokens),
+        share(budget.used.cost, max_cost),
+        budget.resets_at,
+    ]
+
+
+class ForgiveEstimates(ProjectOperation[Charges]):
+    """Take the estimates for calls of unknown usage out of the budgets."""
+
+    audited_as = "budget.forgive"
+    service = "apps.review.forgiving.forgive_estimates"
+    http = "POST usage/forgive"
+    command = "budget forgive"
+
+    since: Annotated[
+        str, about("How far back, such as 2d.", "2d", parse=duration, metavar="DURATION")
+    ]
+
+    def describe(self, done: Charges) -> str:
+        return f"Forgave {done.calls} calls: {done.tokens} tokens, and {done.cost} of cost."

@@ -1,0 +1,92 @@
+"""A command's arguments: written by hand, or made from an operation's fields."""
+
+import argparse
+import re
+from argparse import ArgumentParser
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from qinglong.core.clock import parse_duration_ms
+from qinglong.core.fields import Field
+from qinglong.core.refusals import Refusal
+
+# Adds arguments to a parser, or to a group of one.
+Arguments = Callable[[Any], object]
+
+
+def argument(*flags: str, **options: Any) -> Arguments:
+    return lambda parser: parser.add_argument(*flags, **options)
+
+
+def switch(flag: str, help: str) -> Arguments:
+    return argument(flag, action="store_true", help=help)
+
+
+def one_of(*arguments: Arguments, required: bool = False) -> Arguments:
+    def add(parser: ArgumentParser) -> None:
+        group = parser.add_mutually_exclusive_group(required=required)
+        for each in arguments:
+            each(group)
+
+    return add
+
+
+def field_argument(field: Field, *, is_positional: bool) -> Arguments:
+    info, rules = field.info, field.rules
+    text = field.description.replace("%", "%%").replace("`", "")
+    text = re.sub(r" Over HTTP.*", "", text).removesuffix(".")
+    options: dict[str, Any] = {"help": text[0].lower() + text[1:]}
+    if field.kind is bool:
+        options["action"] = "store_true"
+    else:
+        options |= {"type": rules.parse or _parser_for(field), "choices": field.choices or None}
+        options["metavar"] = rules.metavar or (None if field.choices else _METAVARS.get(field.kind))
+    if is_positional:
+        return argument(info.name, **options | {"metavar": metavar_of(field)})
+    if field.is_list:
+        options["action"] = "append"
+    if info.default not in (None, False, msgspec.NODEFAULT):
+        options["help"] += f" (default: {info.default})"
+    flags = (rules.flag or f"--{info.name.replace('_', '-')}").split()
+    return argument(*flags, dest=info.name, required=info.required, **options)
+
+
+def metavar_of(field: Field) -> str:
+    return field.rules.metavar or field.info.name.upper()
+
+
+def duration(text: str) -> str:
+    """An argument type that leaves 90s, 7d and the like as text."""
+    duration_ms(text)
+    return text
+
+
+def duration_ms(text: str) -> int:
+    """An argument type for 90s, 7d and the like."""
+    try:
+        return parse_duration_ms(text)
+    except Refusal as refusal:
+        raise argparse.ArgumentTypeError(refusal.message) from None
+
+
+def whole_number(text: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,15}", text):
+        raise argparse.ArgumentTypeError("must be a whole number of at most 15 digits")
+    return int(text)
+
+
+def positive_integer(text: str) -> int:
+    if not (number := whole_number(text)):
+        raise argparse.ArgumentTypeError("must be above zero")
+    return number
+
+
+_METAVARS = {int: "N"}
+
+
+def _parser_for(field: Field) -> Callable[[str], Any]:
+    if field.kind is int:
+        return positive_integer if field.rules.between and field.rules.between[0] else whole_number
+    return float if field.kind is float else str

@@ -1,0 +1,36 @@
+"""Where an installation keeps its files. It needs no Django, so a remote command can ask."""
+
+import os
+from pathlib import Path
+
+import msgspec
+
+
+class Paths(msgspec.Struct, frozen=True, kw_only=True):
+    root: Path
+    database: Path
+    peppers: Path
+    credential: Path
+    secret_keyring: Path
+    output_keyring: Path
+    manifest: Path
+
+    @classmethod
+    def under(cls, root: Path, **elsewhere: Path) -> "Paths":
+        usual = {
+            "database": root / "qinglong.sqlite3",
+            "peppers": root / "peppers",
+            "credential": root / "credential.json",
+            "secret_keyring": root / "secret-keyring.json",
+            "output_keyring": root / "output-keyring.json",
+            "manifest": root / "providers.json",
+        }
+        return cls(root=root, **usual | elsewhere)
+
+    @property
+    def env_file(self) -> Path:
+        return self.root / ".env"
+
+
+def root_folder() -> Path:
+    return Path(os.environ.get("QL3_ROOT") or "~/.local/share/qinglong").expanduser().absolute()

@@ -1,0 +1,148 @@
+"""Declaring an operation once. Its command, route and API reference are made from that.
+
+A module of declarations must not import Django, since a remote command loads it too.
+"""
+
+import re
+from collections.abc import Callable, Iterable
+from importlib import import_module
+from itertools import islice
+from typing import Annotated, Any, ClassVar, Generic, TypeVar, get_args
+
+import msgspec
+
+from qinglong.core.fields import ProjectId, about, fields_of
+from qinglong.core.identifiers import IDENTITY_NAME
+from qinglong.core.refusals import invalid
+
+MAX_PAGE_SIZE = 200
+
+Done = TypeVar("Done")
+Item = TypeVar("Item")
+
+After = Annotated[str | None, about("The `next` of the page before.", shape=IDENTITY_NAME, flag="")]
+Limit = Annotated[int, about("How many at most.", between=(1, MAX_PAGE_SIZE), flag="")]
+
+
+class Output(msgspec.Struct, rename="camel"):
+    """What an operation returns. A key that it does not know may be a newer server's."""
+
+
+class Page(Output, kw_only=True):
+    """Its first field holds the items."""
+
+    next: Annotated[str | None, about("Send it as `after` for the next page. Null on the last.")]
+
+
+class Operation(
+    msgspec.Struct, Generic[Done], kw_only=True, rename="camel", forbid_unknown_fields=True
+):
+    """A subclass's fields are the input, and its docstring is the help."""
+
+    # The operation's name in the audit trail.
+    audited_as: ClassVar[str]
+    # The dotted path of a function that takes the caller and this input, and returns `Done`.
+    service: ClassVar[str]
+    # Such as "PUT members/{name}". Other fields go in the query of a GET or DELETE, else the body.
+    http: ClassVar[str]
+    # Such as "access grant NAME ROLE". Other fields become flags. None where it is hand-written.
+    command: ClassVar[str | None] = None
+    # Its route's name in the log and the metrics, where that is not made from the class's.
+    route_name: ClassVar[str | None] = None
+    # Its route exists only with `ql3 serve --ai`.
+    needs_ai: ClassVar[bool] = False
+    # QingLong's code for each status of its route. Any other gives the refusal's reason.
+    codes: ClassVar[dict[int, str]] = {}
+    # Keys of the output that only the API shows.
+    api_only: ClassVar[tuple[str, ...]] = ("next",)
+
+    @classmethod
+    def output(cls) -> Any:
+        return get_args(cls.__orig_bases__[0])[0]  # type: ignore[attr-defined]
+
+    @property
+    def acting_in(self) -> str | None:
+        """The project whose roles decide, or None for the installation."""
+        return None
+
+    def check(self) -> None:
+        """The guard calls this once it has let the caller in, so that a refusal is audited."""
+        for name, field in fields_of(type(self)).items():
+            field.check(getattr(self, name))
+
+    def describe(self, done: Done) -> str:
+        """The command's output for a person."""
+        return str(done)
+
+    def remark(self, done: Done) -> str | None:
+        """What the command also says to a person, on stderr."""
+        return None
+
+    def document(self, done: Done) -> dict[str, Any]:
+        """The command's output under --json."""
+        fields = msgspec.to_builtins(done)
+        return {key: value for key, value in fields.items() if key not in self.api_only}
+
+    def perform(self, caller: object) -> Done:
+        module, _, name = self.service.rpartition(".")
+        done: Done = getattr(import_module(module), name)(caller, self)
+        return done
+
+
+class ProjectOperation(Operation[Done], kw_only=True):
+    """Its route lies under /api/v3/projects/{project_id}/, and not /api/v3/."""
+
+    project_id: ProjectId
+
+    @property
+    def acting_in(self) -> str | None:
+        return self.project_id
+
+
+class Listing(ProjectOperation[Done], kw_only=True):
+    """It returns a Page. Its command goes through all of them."""
+
+    after: After = None
+    limit: Limit = 50
+
+    def page(
+        self, items: Iterable[Item], cursor_of: Callable[[Item], object]
+    ) -> tuple[list[Item], str | None]:
+        """This page's share of the items that follow `after`, and its `next`."""
+        taken = list(islice(items, self.limit + 1))
+        has_more = len(taken) > self.limit
+        return taken[: self.limit], str(cursor_of(taken[self.limit - 1])) if has_more else None
+
+
+def number_in(cursor: str) -> int:
+    if not re.fullmatch(r"[0-9]{1,18}", cursor):
+        raise invalid("`after` must be the `next` of an earlier page.")
+    return int(cursor)
+
+
+def declared_in(module_name: str) -> list[type[Operation[Any]]]:
+    return [
+        each
+        for each in vars(import_module(module_name)).values()
+        if isinstance(each, type) and issubclass(each, Operation) and "http" in vars(each)
+    ]
+
+
+def route_of(operation: type[Operation[Any]]) -> tuple[str, str]:
+    """The method, and the path with its fields in braces."""
+    method, _, path = operation.http.partition(" ")
+    prefix = "projects/{project_id}/" if issubclass(operation, ProjectOperation) else ""
+    return method, f"/api/v3/{prefix}{path}"
+
+
+def takes_body(operation: type[Operation[Any]]) -> bool:
+    return operation.http.startswith(("POST", "PUT"))
+
+
+def place_of(operation: type[Operation[Any]], name: str) -> str:
+    """Where a field travels: "path", "header", "body" or "query"."""
+    if f"{{{name}}}" in route_of(operation)[1]:
+        return "path"
+    if fields_of(operation)[name].rules.header:
+        return "header"
+    return "body" if takes_body(operation) else "query"

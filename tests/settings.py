@@ -1,0 +1,10 @@
+"""The server's settings, with the developer's own installation out of reach."""
+
+import os
+
+from tests.support.isolation import isolate
+
+isolate()
+os.environ["QL3_CLUSTER_AI_ENABLED"] = "true"
+
+from qinglong.settings.server import *  # noqa: E402, F403
