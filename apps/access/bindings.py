@@ -1,11 +1,15 @@
 """Granting and revoking roles."""
 
+from collections.abc import Sequence
+
 from django.db.models import Exists, OuterRef, QuerySet
+from msgspec import UNSET, UnsetType
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.models import Credential, Identity, IdentityType, RoleBinding
 from apps.access.operations import (
+    Grant,
     GrantRole,
     IdentityState,
     ListMembers,
@@ -13,8 +17,10 @@ from apps.access.operations import (
     Members,
     RevokeRole,
     RoleChange,
+    with_limit,
 )
 from apps.access.policy import Decision, Denial
+from apps.access.reach import Reach
 from apps.access.roles import Permission, Role
 from qinglong.core.clock import now_ms
 from qinglong.core.hints import suggest_in_project
@@ -22,18 +28,26 @@ from qinglong.core.identifiers import ID, IDENTITY_NAME, mention
 from qinglong.core.refusals import invalid
 
 
-def grant_role(caller: Caller, asked: GrantRole) -> RoleChange:
+def grant_role(caller: Caller, asked: GrantRole) -> Grant:
     action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
     action.detail = f"role={asked.role}"
     with action.changing() as decision:
         check_not_above(decision, asked.role)
-        identity, _ = Identity.objects.get_or_create(
+        identity, is_new = Identity.objects.get_or_create(
             name=asked.name, defaults={"type": asked.type or IdentityType.USER, "password": "!"}
         )
-        action.target = identity.name
+        action.target, only = identity.name, sorted(set(asked.only or ()))
+        if only:
+            action.detail += f" only={','.join(only)}"
         if asked.type not in (None, identity.type):
             raise invalid(f"{asked.name} is of type {identity.type}.", hint="Choose another name.")
-        return _change_role(decision, asked.project_id, identity, Role(asked.role))
+        before, now = _change_role(decision, asked.project_id, identity, Role(asked.role), only)
+    grant = Grant(identity.name, now.role, now.version, limits_of(now))
+    if is_new:
+        grant.new_identity = identity.type
+    if before and before.role and (before.role, before.only) != (now.role, now.only):
+        grant.replaced = with_limit(before.role, limits_of(before))
+    return grant
 
 
 def revoke_role(caller: Caller, asked: RevokeRole) -> RoleChange:
@@ -42,7 +56,8 @@ def revoke_role(caller: Caller, asked: RevokeRole) -> RoleChange:
         identity = find_binding(asked.project_id, asked.name).identity
         action.target = identity.name
         # Repeating a revocation writes again, so that its commit is confirmed again.
-        return _change_role(decision, asked.project_id, identity, None)
+        _, now = _change_role(decision, asked.project_id, identity, None, [])
+    return RoleChange(identity.name, None, now.version)
 
 
 def list_members(caller: Caller, asked: ListMembers) -> Members:
@@ -76,13 +91,22 @@ def find_binding(project_id: str, name: str) -> RoleBinding:
     return binding
 
 
+def limits_of(binding: RoleBinding) -> list[str] | UnsetType:
+    return list(Reach.stored_as(binding.only).only) or UNSET
+
+
 def check_not_above(decision: Decision, role: str | None) -> None:
     if role is not None and not decision.role.covers(Role(role)):
         raise Denial("role_above_own", f"The role {role} is above your own, {decision.role}.")
 
 
 def append_binding(
-    project_id: str, identity_id: int, role: Role | None, *, changed_by_id: int
+    project_id: str,
+    identity_id: int,
+    role: Role | None,
+    *,
+    changed_by_id: int,
+    only: Sequence[str] = (),
 ) -> RoleBinding:
     earlier = RoleBinding.objects.filter(project_id=project_id, identity_id=identity_id)
     return RoleBinding.objects.create(
@@ -90,16 +114,19 @@ def append_binding(
         identity_id=identity_id,
         version=earlier.count() + 1,
         role=role,
+        only=" ".join(only) or None,
         changed_by_id=changed_by_id,
         created_at_ms=now_ms(),
     )
 
 
 def _change_role(
-    decision: Decision, project_id: str, identity: Identity, role: Role | None
-) -> RoleChange:
+    decision: Decision, project_id: str, identity: Identity, role: Role | None, only: list[str]
+) -> tuple[RoleBinding | None, RoleBinding]:
+    """Return the binding before, and the new one."""
     members = latest_bindings().filter(project_id=project_id)
-    current = members.filter(identity=identity).values_list("role", flat=True).first()
+    before = members.filter(identity=identity).first()
+    current = before.role if before else None
     check_not_above(decision, current)
     other_owners = members.filter(role=Role.OWNER, identity__is_active=True).exclude(
         identity=identity
@@ -113,11 +140,12 @@ def _change_role(
     if role is None or current is None:
         tokens = Credential.objects.filter(project_id=project_id, identity=identity)
         tokens.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
-    binding = append_binding(project_id, identity.id, role, changed_by_id=decision.subject.id)
-    return RoleChange(identity.name, role, binding.version)
+    return before, append_binding(
+        project_id, identity.id, role, changed_by_id=decision.subject.id, only=only
+    )
 
 
 def _member(binding: RoleBinding) -> Member:
     identity = binding.identity
     state: IdentityState = "active" if identity.is_active else "disabled"
-    return Member(identity.name, identity.type, str(binding.role), state)
+    return Member(identity.name, identity.type, str(binding.role), state, limits_of(binding))

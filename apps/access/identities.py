@@ -3,16 +3,23 @@
 from django.db.models import F
 
 from apps.access.callers import Caller
+from apps.access.credentials import live_credentials
 from apps.access.guard import Action
 from apps.access.models import Identity
-from apps.access.operations import DisableIdentity, EnableIdentity, IdentityChange
+from apps.access.operations import (
+    DisableIdentity,
+    Disabling,
+    EnableIdentity,
+    IdentityChange,
+    SeenToken,
+)
 from apps.access.roles import Permission
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import ID, mention
 from qinglong.core.refusals import invalid
 
 
-def disable_identity(caller: Caller, asked: DisableIdentity) -> IdentityChange:
+def disable_identity(caller: Caller, asked: DisableIdentity) -> Disabling:
     action = Action.of(caller, asked, Permission.INSTALLATION_MANAGE, target=ID.or_none(asked.name))
     with action.changing() as decision:
         identity = find_identity(action, asked.name)
@@ -20,7 +27,11 @@ def disable_identity(caller: Caller, asked: DisableIdentity) -> IdentityChange:
             raise invalid("You cannot disable yourself: nobody could enable you again.")
         Identity.objects.filter(id=identity.id).update(is_active=False)
         end_sessions(identity.id)
-    return IdentityChange(identity.name, "disabled")
+        issued = live_credentials().filter(issuer=identity).exclude(identity=identity)
+        facts = issued.order_by("project_id", "id").values_list(
+            "id", "identity__name", "project_id"
+        )
+        return Disabling(identity.name, "disabled", [SeenToken(*each) for each in facts])
 
 
 def enable_identity(caller: Caller, asked: EnableIdentity) -> IdentityChange:

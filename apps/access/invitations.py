@@ -9,6 +9,7 @@ from django.conf import settings
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.identities import end_sessions, find_identity
+from apps.access.logins import end_logins_of
 from apps.access.models import Enrolment, IdentityType
 from apps.access.operations import DEFAULT_URL, Invitation, Invite
 from apps.access.roles import Permission
@@ -45,6 +46,7 @@ def invite(caller: Caller, asked: Invite) -> Invitation:
         identity.password = "!"
         identity.save(update_fields=["password"])
         end_sessions(identity.id)
+        end_logins_of(identity.id)
     url = f"{settings.QL3_PUBLIC_URL or DEFAULT_URL}/admin/invitation/{secret}/"
     return Invitation(name, url, format_time(expires_at_ms))
 

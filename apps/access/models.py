@@ -71,6 +71,7 @@ class RoleBinding(AppendOnly):
     identity = models.ForeignKey(Identity, models.PROTECT, related_name="bindings")
     version = models.IntegerField()
     role = models.CharField(max_length=16, null=True)
+    only = models.TextField(null=True, help_text="A Reach: names separated by spaces.")
     changed_by = models.ForeignKey(Identity, models.PROTECT, related_name="+", db_index=False)
     created_at_ms = models.BigIntegerField()
 
@@ -92,7 +93,7 @@ class Pepper(models.Model):
 class Credential(models.Model):
     id = models.CharField(primary_key=True, max_length=64)
     identity = models.ForeignKey(Identity, models.PROTECT, related_name="credentials")
-    # Null only for the root's own credential, which spans projects and never expires.
+    # Null for a login and for the root's own credential, which alone never expires.
     project = models.ForeignKey(Project, models.PROTECT, null=True)
     expires_at_ms = models.BigIntegerField(null=True)
     pepper = models.ForeignKey(Pepper, models.PROTECT)
@@ -102,3 +103,12 @@ class Credential(models.Model):
     ceiling = models.CharField(max_length=16)
     created_at_ms = models.BigIntegerField()
     revoked_at_ms = models.BigIntegerField(null=True)
+
+
+class LoginApproval(models.Model):
+    """A person's answer to `ql3 login`, until the command collects it."""
+
+    code = models.CharField(primary_key=True, max_length=14)
+    identity = models.ForeignKey(Identity, models.PROTECT, related_name="+")
+    is_approved = models.BooleanField()
+    expires_at_ms = models.BigIntegerField()

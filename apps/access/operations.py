@@ -3,17 +3,19 @@
 from typing import Annotated, Any, Literal
 
 import msgspec
+from msgspec import UNSET, UnsetType
 
-from apps.access.roles import Role
+from apps.access.roles import Permission, Role
 from qinglong.core.arguments import duration
 from qinglong.core.fields import ProjectId, about
 from qinglong.core.hints import suggest_in_project
-from qinglong.core.identifiers import ID, IDENTITY_NAME
+from qinglong.core.identifiers import ID, IDENTITY_NAME, PACKAGE_OR_PROMPT
 from qinglong.core.operations import Listing, Operation, Output, Page, ProjectOperation
 from qinglong.core.redaction import TOKEN
 from qinglong.core.refusals import invalid
 from qinglong.core.terminal import table
 
+MAX_LIMITS = 200
 DEFAULT_URL = "http://127.0.0.1:5800"
 
 TypeName = Literal["user", "api_app", "mcp_client", "agent"]
@@ -26,6 +28,13 @@ TokenId = Annotated[
     str, about("The token's id, which is not secret.", "0123456789abcdef", shape=ID, metavar="ID")
 ]
 ExpiresAt = Annotated[str | None, about("When it ends. Null for the root's own credential.")]
+Only = Annotated[
+    list[str] | UnsetType, about("The packages and prompts that the role is limited to.")
+]
+
+
+def with_limit(role: str | None, only: list[str] | UnsetType) -> str:
+    return f"{role} (only {', '.join(only)})" if only else str(role)
 
 
 def _lifetime(example: str) -> Any:
@@ -70,6 +79,7 @@ class Member(Output):
     type: Annotated[str, about("`user`, `api_app`, `mcp_client` or `agent`.")]
     role: Annotated[str, about("Its role in the project.")]
     state: IdentityState
+    only: Only = UNSET
 
 
 class Members(Page):
@@ -86,7 +96,10 @@ class ListMembers(Listing[Members]):
     command = "access list"
 
     def describe(self, done: Members) -> str:
-        rows = [[each.name, each.type, each.role, each.state] for each in done.members]
+        rows = [
+            [each.name, each.type, with_limit(each.role, each.only), each.state]
+            for each in done.members
+        ]
         return table(["name", "type", "role", "state"], rows, empty="Nobody has a role.")
 
 
@@ -96,7 +109,13 @@ class RoleChange(Output):
     binding_version: Annotated[int, about("Counts the changes to its role in this project.")]
 
 
-class GrantRole(ProjectOperation[RoleChange]):
+class Grant(RoleChange):
+    only: Only = UNSET
+    new_identity: Annotated[str | UnsetType, about("Its type, if this made the identity.")] = UNSET
+    replaced: Annotated[str | UnsetType, about("The other role that it had until now.")] = UNSET
+
+
+class GrantRole(ProjectOperation[Grant]):
     """Give an identity a role in the project, creating the identity if it is new."""
 
     audited_as = "role.grant"
@@ -109,9 +128,31 @@ class GrantRole(ProjectOperation[RoleChange]):
     type: Annotated[
         TypeName | None, about("The type of a new identity; `user` if absent.", "api_app")
     ] = None
+    only: Annotated[
+        list[str] | None,
+        about(
+            "Limit the role to a package or prompt. It may be repeated.",
+            ["ops"],
+            shape=PACKAGE_OR_PROMPT,
+            metavar="PACKAGE[/PROMPT]",
+        ),
+    ] = None
 
-    def describe(self, done: RoleChange) -> str:
-        return f"{done.name} is now {done.role} in project {self.project_id}."
+    def check(self) -> None:
+        super().check()
+        role, only = Role(self.role), self.only
+        if only is not None and not 0 < len(only) <= MAX_LIMITS:
+            raise invalid(f"A role is limited to 1 to {MAX_LIMITS} packages or prompts.")
+        if only and not role.can_be_limited:
+            raise invalid(f"The role {role} sees the whole project, and cannot be limited.")
+        if only and Permission.PACKAGE_MANAGE in role.permissions and "/" in "".join(only):
+            raise invalid(f"A {role} publishes whole packages, so limit it to those.")
+
+    def describe(self, done: Grant) -> str:
+        text = f"{done.name} is now {with_limit(done.role, done.only)} in project {self.project_id}"
+        if done.new_identity:
+            return f"Made the new identity {done.name}, of type {done.new_identity}.\n{text}."
+        return f"{text}, in place of {done.replaced}." if done.replaced else f"{text}."
 
 
 class RevokeRole(ProjectOperation[RoleChange]):
@@ -133,7 +174,19 @@ class IdentityChange(Output):
     state: IdentityState
 
 
-class DisableIdentity(Operation[IdentityChange]):
+class SeenToken(Output):
+    id: TokenId
+    name: Annotated[str, about("Its holder.")]
+    project_id: ProjectId
+
+
+class Disabling(IdentityChange):
+    issued_tokens: Annotated[
+        list[SeenToken], about("Live tokens that it issued to others, and so has seen.")
+    ]
+
+
+class DisableIdentity(Operation[Disabling]):
     """Shut an identity out of every project."""
 
     audited_as = "identity.disable"
@@ -143,8 +196,16 @@ class DisableIdentity(Operation[IdentityChange]):
 
     name: Name
 
-    def describe(self, done: IdentityChange) -> str:
-        return f"{done.name} is disabled."
+    def describe(self, done: Disabling) -> str:
+        text = f"{done.name} is disabled."
+        if not done.issued_tokens:
+            return text
+        rows = map(msgspec.structs.astuple, done.issued_tokens)
+        return (
+            f"{text} They issued these tokens, which still work:\n"
+            f"{table(['id', 'name', 'project'], rows, empty='')}\n"
+            "To end one: ql3 access revoke-token ID --project PROJECT"
+        )
 
 
 class EnableIdentity(Operation[IdentityChange]):
@@ -170,7 +231,7 @@ class Invitation(Output):
 class Invite(Operation[Invitation]):
     """Make a one-time link, where a user sets a password and enrols TOTP for the admin.
 
-    It ends their earlier password, second factor, sessions and link at once.
+    It ends their earlier password, second factor, sessions, logins and link at once.
     """
 
     audited_as = "identity.invite"
@@ -304,3 +365,59 @@ class DeactivateFeature(Operation[Feature]):
     suspend_tokens: Annotated[
         bool, about("Also let in only the root's own credential, until `activate`.")
     ] = False
+
+
+class LoginState(Output):
+    state: Annotated[Literal["pending", "approved", "denied"], about("Ask again while `pending`.")]
+    code: Annotated[str, about("The approval page shows it too, for the person to compare.")]
+    path: Annotated[str, about("The approval page, on this server.")]
+    token: Annotated[str | UnsetType, about("Once approved, and only this once.")] = UNSET
+
+
+class CollectLogin(Operation[LoginState]):
+    """Ask for a login, and collect it once a person has approved it in the browser.
+
+    As the bearer, send a secret that you made up in the form of a token, the same each time.
+    """
+
+    audited_as = "login.issue"
+    service = "apps.access.logins.collect_login"
+    http = "POST login"
+
+
+class EndLogin(Operation[RevokedTokens]):
+    """End the login that makes this request."""
+
+    audited_as = "login.end"
+    service = "apps.access.logins.end_login"
+    http = "DELETE login"
+
+
+class Membership(Output):
+    project_id: ProjectId
+    role: Annotated[str, about("Your role there.")]
+    only: Only = UNSET
+
+
+class CallerSummary(Output):
+    name: Name
+    type: Annotated[str, about("`user`, `api_app`, `mcp_client` or `agent`.")]
+    installation_owner: Annotated[bool, about("Whether this credential acts as one.")]
+    expires_at: ExpiresAt
+    projects: Annotated[list[Membership], about("Where this credential has a role.")]
+
+
+class ShowCaller(Operation[CallerSummary]):
+    """Show who you are, and your role in each project."""
+
+    audited_as = "identity.read"
+    service = "apps.access.logins.describe_caller"
+    http = "GET whoami"
+    command = "whoami"
+
+    def describe(self, done: CallerSummary) -> str:
+        kind = f"{done.type}, installation owner" if done.installation_owner else done.type
+        until = f", until {done.expires_at}" if done.expires_at else ""
+        rows = [[each.project_id, with_limit(each.role, each.only)] for each in done.projects]
+        roles = table(["project", "role"], rows, empty="You have a role in no project.")
+        return f"You are {done.name} ({kind}){until}.\n{roles}"

@@ -7,6 +7,7 @@ import msgspec
 
 from apps.access.callers import ByToken, Caller, Door
 from apps.access.models import IdentityType
+from apps.access.reach import Reach
 from apps.access.roles import ALLOWED_TO_AGENTS, ALLOWED_WHEN_ARCHIVED, Permission, Role
 from apps.access.standing import Standing
 from apps.access.tokens import Token
@@ -53,6 +54,7 @@ class Decision(msgspec.Struct, frozen=True):
     reason: str
     fence: tuple[int | None, int | None]
     ai_active: bool
+    reach: Reach = Reach()
 
 
 def authenticate(caller: Caller, standing: Standing) -> Subject:
@@ -60,10 +62,9 @@ def authenticate(caller: Caller, standing: Standing) -> Subject:
         _check_token(caller.proof, standing)
     if standing.identity_id is None or not standing.identity_active:
         raise _rejected("identity_disabled", "This identity is disabled.")
-    is_roots_own = caller.token is not None and standing.credential_project_id is None
-    if is_roots_own and caller.door is Door.HTTP:
-        raise _rejected("credential_local_only", "The root's own token works only in commands.")
-    if standing.tokens_suspended and not is_roots_own:
+    if standing.is_roots_own and caller.door is Door.HTTP:
+        raise _rejected("credential_local_only", "The root's own token works only on the host.")
+    if standing.tokens_suspended and not standing.is_roots_own:
         raise _rejected(
             "tokens_suspended",
             "This installation was restored, and only the root's own credential works for now.",
@@ -104,7 +105,7 @@ def decide(
         raise Denial(
             "installation_owner_required",
             "This needs an installation owner.",
-            hint="Use the root's own credential.json.",
+            hint="As one, use `ql3 login`, or on the host the root's own credential.json.",
         )
     if project_id is None:
         if not needs:
@@ -119,7 +120,9 @@ def decide(
         return as_installation_owner
     role = _role_in_project(standing, project_id)
     _check_permissions(subject, standing, role, frozenset(needs))
-    return Decision(subject, role, "role_grant", fence, standing.ai_active)
+    return Decision(
+        subject, role, "role_grant", fence, standing.ai_active, Reach.stored_as(standing.only)
+    )
 
 
 _INSTALLATION_OWNERS_HOLD = {Permission.INSTALLATION_MANAGE, Permission.POLICY_MANAGE}
@@ -138,10 +141,11 @@ def _check_token(proof: ByToken, standing: Standing) -> None:
     presented = digest_of_token(proof.token, KeyringFile.PEPPERS.read(), standing.pepper)
     if not hmac.compare_digest(presented, standing.digest):
         raise _rejected("credential_unknown", unknown)
+    kind, renewal = ("login", suggest("login URL")) if standing.is_login else ("token", None)
     if standing.revoked_at_ms is not None:
-        raise _rejected("credential_revoked", "This token has been revoked.")
+        raise _rejected("credential_revoked", f"This {kind} has been revoked.", hint=renewal)
     if standing.expires_at_ms is not None and standing.expires_at_ms <= now_ms():
-        raise _rejected("credential_expired", "This token has expired.")
+        raise _rejected("credential_expired", f"This {kind} has expired.", hint=renewal)
 
 
 def _role_in_project(standing: Standing, project_id: str) -> Role:
@@ -149,8 +153,7 @@ def _role_in_project(standing: Standing, project_id: str) -> Role:
         raise _no_access("credential_of_other_project")
     if standing.role is None:
         raise _no_access("subject_unbound")
-    role, ceiling = Role(standing.role), Role(standing.ceiling or Role.OWNER)
-    return role if ceiling.covers(role) else ceiling
+    return Role(standing.role).capped_at(Role(standing.ceiling or Role.OWNER))
 
 
 def _check_permissions(

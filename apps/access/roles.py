@@ -24,6 +24,7 @@ class Role(StrEnum):
     VIEWER = "viewer"
     OPERATOR = "operator"
     PUBLISHER = "publisher"
+    DEVELOPER = "developer"
     AUDITOR = "auditor"
     ADMIN = "admin"
     OWNER = "owner"
@@ -31,6 +32,14 @@ class Role(StrEnum):
     @property
     def permissions(self) -> frozenset[Permission]:
         return _PERMISSIONS[self]
+
+    @property
+    def can_be_limited(self) -> bool:
+        """Whoever reads the audit trail sees every name in the project."""
+        return Permission.AUDIT_READ not in self.permissions
+
+    def capped_at(self, ceiling: "Role") -> "Role":
+        return self if ceiling.covers(self) else ceiling
 
     def covers(self, other: "Role") -> bool:
         return other.permissions <= self.permissions
@@ -46,6 +55,7 @@ _PERMISSIONS = {
     Role.VIEWER: _VIEWER,
     Role.OPERATOR: _OPERATOR,
     Role.PUBLISHER: _PUBLISHER,
+    Role.DEVELOPER: _OPERATOR | _PUBLISHER,
     Role.AUDITOR: _AUDITOR,
     Role.ADMIN: _ADMIN,
     Role.OWNER: _ADMIN | {Permission.PROJECT_MANAGE},

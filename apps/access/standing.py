@@ -17,7 +17,7 @@ _STANDING = """
            credential.ceiling, credential.expires_at_ms, credential.revoked_at_ms,
            identity.id, identity.name, identity.type, identity.is_active,
            identity.installation_owner,
-           project.version, project.archived, binding.version, binding.role
+           project.version, project.archived, binding.version, binding.role, binding."only"
     FROM access_installation installation
     LEFT JOIN access_credential credential ON credential.id = %s
     LEFT JOIN access_pepper pepper ON pepper.number = credential.pepper_id
@@ -54,6 +54,15 @@ class Standing(msgspec.Struct, frozen=True):
     project_archived: bool | None
     binding_version: int | None
     role: str | None
+    only: str | None
+
+    @property
+    def is_login(self) -> bool:
+        return self.credential_project_id is None and self.expires_at_ms is not None
+
+    @property
+    def is_roots_own(self) -> bool:
+        return self.digest is not None and self.credential_project_id is None and not self.is_login
 
 
 def read_standing(caller: Caller, project_id: str | None) -> Standing:

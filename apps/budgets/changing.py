@@ -1,5 +1,10 @@
 """Setting and clearing budgets."""
 
+from typing import Any
+
+from msgspec import UNSET
+
+from apps.access.bindings import find_binding
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
@@ -15,32 +20,37 @@ def set_budget(caller: Caller, asked: SetBudget) -> Ceilings:
             asked.ceilings,
             project_id=asked.project_id,
             window=asked.window,
-            per_caller=asked.per_caller,
+            **_whose(action, asked),
         )
-    return ceilings_of(budget)
+        return ceilings_of(budget)
 
 
 def clear_budgets(caller: Caller, asked: ClearBudgets) -> ClearedBudgets:
-    """Clear one budget; with no window, all those per caller, or else all."""
-    with _action(caller, asked).changing():
+    """Clear one budget. With no window, clear all for those callers, or else the project's all."""
+    action = _action(caller, asked)
+    with action.changing():
         budgets = Budget.objects.filter(project_id=asked.project_id)
         if asked.window:
             budgets = budgets.filter(window=asked.window)
-        if asked.window or asked.per_caller:
-            budgets = budgets.filter(per_caller=asked.per_caller)
+        if asked.window or asked.per_caller or asked.caller is not None:
+            budgets = budgets.filter(**_whose(action, asked))
         return ClearedBudgets(budgets.delete()[0])
 
 
 def ceilings_of(budget: Budget) -> Ceilings:
-    return Ceilings(
-        budget.window,
-        budget.per_caller,
-        budget.max_calls,
-        budget.max_tokens,
-        budget.max_cost_micros,
-    )
+    limits = (budget.max_calls, budget.max_tokens, budget.max_cost_micros)
+    name = budget.caller.name if budget.caller else UNSET
+    return Ceilings(budget.window, budget.per_caller, *limits, name)
 
 
 def _action(caller: Caller, asked: SetBudget | ClearBudgets) -> Action:
     target = f"{asked.window or 'all'}{' per caller' * asked.per_caller}"
     return Action.of(caller, asked, Permission.POLICY_MANAGE, target=target)
+
+
+def _whose(action: Action, asked: SetBudget | ClearBudgets) -> dict[str, Any]:
+    if asked.caller is None:
+        return {"per_caller": asked.per_caller, "caller": None}
+    identity = find_binding(asked.project_id, asked.caller).identity
+    action.target = f"{asked.window or 'all'} for {identity.name}"
+    return {"per_caller": True, "caller": identity}

@@ -23,7 +23,7 @@ class Use(NamedTuple):
 
 
 def project_limits(project_id: str, policy: Policy | None) -> list[Budget]:
-    stored = Budget.objects.filter(project_id=project_id).order_by("id")
+    stored = Budget.objects.filter(project_id=project_id).select_related("caller").order_by("id")
     return [*stored, *quota_of(project_id, policy)]
 
 

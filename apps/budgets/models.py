@@ -2,16 +2,20 @@
 
 from django.db import models
 
-from apps.access.models import Project
+from apps.access.models import Identity, Project
 from apps.budgets.operations import Window
 
 
 class Budget(models.Model):
-    """A ceiling for one window: for the whole project, or for each of its callers alone."""
+    """A ceiling for one window: for the whole project, for each caller alone, or for one caller."""
 
     project = models.ForeignKey(Project, models.PROTECT, db_index=False)
     window = models.CharField(max_length=8, choices=[(each.value, each.title()) for each in Window])
     per_caller = models.BooleanField()
+    # The one identity that a budget per caller holds for, if it is not for each.
+    caller = models.ForeignKey(
+        Identity, models.PROTECT, null=True, related_name="+", db_index=False
+    )
     max_calls = models.BigIntegerField(null=True)
     max_tokens = models.BigIntegerField(null=True)
     max_cost_micros = models.BigIntegerField(null=True)
@@ -19,7 +23,14 @@ class Budget(models.Model):
     class Meta:
         db_table = "prompts_budget"
         constraints = [
-            models.UniqueConstraint(fields=["project", "window", "per_caller"], name="one_budget")
+            models.UniqueConstraint(
+                fields=["project", "window", "per_caller"],
+                condition=models.Q(caller=None),
+                name="one_budget",
+            ),
+            models.UniqueConstraint(
+                fields=["project", "window", "caller"], name="one_budget_for_caller"
+            ),
         ]
 
 

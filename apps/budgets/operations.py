@@ -3,12 +3,18 @@
 from enum import StrEnum
 from typing import Annotated, Any
 
+from msgspec import UNSET, UnsetType
+
 from qinglong.core.commands import given
 from qinglong.core.fields import about
+from qinglong.core.identifiers import IDENTITY_NAME
 from qinglong.core.money import micros
 from qinglong.core.operations import Output, ProjectOperation
 
 _CEILING = (0, 10**15)
+OneCaller = Annotated[
+    str | None, about("For this identity alone.", shape=IDENTITY_NAME, metavar="NAME")
+]
 
 
 class Window(StrEnum):
@@ -28,9 +34,12 @@ class Ceilings(Output):
     max_calls: Annotated[int | None, about("The ceiling on calls, if there is one.")]
     max_tokens: Annotated[int | None, about("The ceiling on tokens, if there is one.")]
     max_cost_micros: Annotated[int | None, about("The ceiling on cost, in millionths, if any.")]
+    caller: Annotated[str | UnsetType, about("The one identity that it holds for.")] = UNSET
 
     @property
     def scope(self) -> str:
+        if self.caller:
+            return f"{self.window} for {self.caller}"
         return f"{self.window} and caller" if self.per_caller else self.window
 
 
@@ -58,10 +67,13 @@ class SetBudget(ProjectOperation[Ceilings]):
         ),
     ] = None
     per_caller: Annotated[bool, about("For each identity on its own.")] = False
+    caller: OneCaller = None
 
     def __post_init__(self) -> None:
         if not self.ceilings:
             raise ValueError("give at least one ceiling: calls, tokens or cost")
+        if self.per_caller and self.caller is not None:
+            raise ValueError("a budget is for each caller or for one, not both")
 
     @property
     def ceilings(self) -> dict[str, int]:
@@ -89,6 +101,7 @@ class ClearBudgets(ProjectOperation[ClearedBudgets]):
 
     window: Annotated[Window | None, about("Every window if absent.", "month")] = None
     per_caller: Annotated[bool, about("The budget per caller.")] = False
+    caller: OneCaller = None
 
     def describe(self, done: ClearedBudgets) -> str:
         return f"Budgets cleared: {done.cleared}."

@@ -34,6 +34,7 @@ def charge(run: Run, usage: Usage, price: Price | None) -> None:
 
 def check_budgets(run: Run, policy: Policy, limits: list[Budget]) -> None:
     """Call in the admitting transaction, once the run and its reservation are stored."""
+    limits = [limit for limit in limits if limit.caller_id in (None, run.identity_id)]
     _check_cost(run, policy, limits)
     if not limits:
         return

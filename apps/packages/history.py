@@ -10,14 +10,15 @@ from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.json_prompts import write_json_prompt
 from apps.packages.operations import Difference, DiffPackage, PackageSource, ReadPackage
-from apps.packages.publications import find_publication, open_publication
+from apps.packages.publications import find_publication, open_publication, require_in_reach
 from qinglong.core.identifiers import PACKAGE_NAME
 
 
 def read_package_source(caller: Caller, asked: ReadPackage) -> PackageSource:
     project_id, name = asked.project_id, asked.package_name
     action = Action.of(caller, asked, Permission.TEMPLATE_READ, target=PACKAGE_NAME.or_none(name))
-    with action.reading():
+    with action.reading() as decision:
+        require_in_reach(decision, project_id, name)
         published = open_publication(find_publication(project_id, name, asked.generation))
         action.detail = f"generation={published.generation}"
     files = _files_of(published.package)
@@ -28,7 +29,8 @@ def diff_generations(caller: Caller, asked: DiffPackage) -> Difference:
     project_id, name, old, new = asked.project_id, asked.package_name, asked.old, asked.new
     action = Action.of(caller, asked, Permission.TEMPLATE_READ, target=PACKAGE_NAME.or_none(name))
     action.detail = f"old={old} new={new}"
-    with action.reading():
+    with action.reading() as decision:
+        require_in_reach(decision, project_id, name)
         before, after = (
             _files_of(open_publication(find_publication(project_id, name, generation)).package)
             for generation in (old, new)

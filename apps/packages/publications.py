@@ -6,8 +6,9 @@ from functools import lru_cache
 import msgspec
 from django.db import Error
 
+from apps.access.policy import Decision
 from apps.packages.content import Package
-from apps.packages.models import Publication, State
+from apps.packages.models import Head, Publication, State
 from qinglong.core.database import is_bug
 from qinglong.core.documents import Document
 from qinglong.core.hints import suggest, suggest_in_project
@@ -87,7 +88,7 @@ def find_publication(project_id: str, name: str, generation: int | None = None) 
         rows = rows.filter(generation=generation)
     if row := rows.order_by("-generation").first():
         return row
-    if generation is None:
+    if not Head.objects.filter(project_id=project_id, package_name=name).exists():
         raise package_not_found(project_id, name)
     message = f"Package {name} has no generation {generation}."
     raise Refusal(
@@ -97,6 +98,11 @@ def find_publication(project_id: str, name: str, generation: int | None = None) 
 
 def open_publication(row: Publication) -> Published:
     return _verified(row.document, row.digest, row.project_id, row.package_name)
+
+
+def require_in_reach(decision: Decision, project_id: str, package_name: str) -> None:
+    if not decision.reach.has_package(package_name):
+        raise package_not_found(project_id, package_name)
 
 
 def package_not_found(project_id: str, package_name: str) -> Refusal:

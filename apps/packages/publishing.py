@@ -8,6 +8,7 @@ import rfc8785
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
+from apps.access.policy import Decision, Denial
 from apps.access.roles import Permission
 from apps.packages.content import Package
 from apps.packages.models import Head, Publication, Quarantine, State
@@ -27,6 +28,7 @@ from apps.packages.publications import (
     Published,
     find_publication,
     open_publication,
+    require_in_reach,
 )
 from apps.packages.reading import read_package
 from qinglong.core.clock import now_ms
@@ -49,12 +51,13 @@ class Change(NamedTuple):
 def publish_package(caller: Caller, asked: PublishPackage) -> Publishing:
     action, name = _action(caller, asked, asked.package_name), asked.package_name
     with action.auditing_refusals():
-        action.decide()
+        _require_publishable(action.decide(), name)
         # Before the lock is taken, since checking a package can take a while.
         reading = read_package(Packed(asked.schema, asked.files))
         if reading.package.name != name:
             raise invalid(f"The packed package is {reading.package.name}, not {name}.")
-    with action.changing():
+    with action.changing() as decision:
+        _require_publishable(decision, name)
         _check_generation(asked.project_id, name, asked.if_match)
         change = _activate(action, asked.project_id, reading.package)
     return Publishing(*change, [prompt.id for prompt in reading.package.prompts], reading.skipped)
@@ -62,7 +65,8 @@ def publish_package(caller: Caller, asked: PublishPackage) -> Publishing:
 
 def roll_back_package(caller: Caller, asked: RollBackPackage) -> PackageChange:
     action = _action(caller, asked, asked.package_name)
-    with action.changing():
+    with action.changing() as decision:
+        require_in_reach(decision, asked.project_id, asked.package_name)
         earlier = find_publication(asked.project_id, asked.package_name, asked.to)
         change = _activate(action, asked.project_id, open_publication(earlier).package)
         action.detail = f"{action.detail} from={asked.to}"
@@ -71,7 +75,9 @@ def roll_back_package(caller: Caller, asked: RollBackPackage) -> PackageChange:
 
 def withdraw_package(caller: Caller, asked: WithdrawPackage) -> Withdrawal:
     action = _action(caller, asked, asked.package_name)
-    with action.changing():
+    with action.changing() as decision:
+        require_in_reach(decision, asked.project_id, asked.package_name)
+        find_publication(asked.project_id, asked.package_name)
         _check_generation(asked.project_id, asked.package_name, asked.if_match)
         return Withdrawal(*_withdraw(action, asked.project_id, asked.package_name))
 
@@ -79,7 +85,13 @@ def withdraw_package(caller: Caller, asked: WithdrawPackage) -> Withdrawal:
 def quarantine_package(caller: Caller, asked: QuarantinePackage) -> Quarantining:
     project_id, name = asked.project_id, asked.package_name
     action = _action(caller, asked, name)
-    with action.changing():
+    with action.changing() as decision:
+        require_in_reach(decision, project_id, name)
+        if decision.reach.only:
+            message = "A quarantine reaches the whole project, and your role does not."
+            raise Denial(
+                "outside_reach", message, hint=suggest_in_project("package withdraw", name)
+            )
         change = _withdraw(action, project_id, name)
         digest = find_publication(project_id, name).content_digest
         Quarantine.objects.get_or_create(project_id=project_id, content_digest=digest)
@@ -97,6 +109,12 @@ def quarantine_package(caller: Caller, asked: QuarantinePackage) -> Quarantining
 
 def _action(caller: Caller, asked: Operation[Any], name: str) -> Action:
     return Action.of(caller, asked, Permission.PACKAGE_MANAGE, target=PACKAGE_NAME.or_none(name))
+
+
+def _require_publishable(decision: Decision, name: str) -> None:
+    """It says the same whether or not such a package exists."""
+    if not decision.reach.has_package(name):
+        raise Denial("outside_reach", f"You may publish only: {', '.join(decision.reach.only)}.")
 
 
 def _current(project_id: str, name: str) -> Publication | None:

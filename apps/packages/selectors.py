@@ -17,8 +17,10 @@ _ALSO_SEE = (Permission.PACKAGE_MANAGE, Permission.AUDIT_READ)
 
 
 def list_packages(caller: Caller, asked: ListPackages) -> Packages:
-    with Action.of(caller, asked, Permission.PROJECT_READ, or_else=_ALSO_SEE).reading():
+    with Action.of(caller, asked, Permission.PROJECT_READ, or_else=_ALSO_SEE).reading() as decision:
         heads = Head.objects.filter(project_id=asked.project_id).order_by("package_name")
+        if decision.reach.only:
+            heads = heads.filter(package_name__in=decision.reach.packages)
         if asked.after is not None:
             heads = heads.filter(
                 package_name__gt=PACKAGE_NAME.check(asked.after, "name to list after")
@@ -37,9 +39,9 @@ def list_generations(caller: Caller, asked: ListGenerations) -> Generations:
     action = Action.of(
         caller, asked, Permission.PROJECT_READ, or_else=_ALSO_SEE, target=PACKAGE_NAME.or_none(name)
     )
-    with action.reading():
+    with action.reading() as decision:
         rows = Publication.objects.filter(project_id=asked.project_id, package_name=name)
-        if not rows.exists():
+        if not (decision.reach.has_package(name) and rows.exists()):
             raise package_not_found(asked.project_id, name)
         if asked.after is not None:
             rows = rows.filter(generation__lt=number_in(asked.after))

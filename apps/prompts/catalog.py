@@ -5,33 +5,66 @@ from typing import Any
 
 from apps.access.callers import Caller, Door
 from apps.access.guard import Action
+from apps.access.reach import Reach
 from apps.access.roles import Permission
 from apps.packages.content import Parameter, Prompt
 from apps.packages.models import Head, State
-from apps.packages.publications import Published, read_current
+from apps.packages.publications import (
+    Published,
+    find_publication,
+    open_publication,
+    read_current,
+    require_in_reach,
+)
 from apps.prompts.documents import Catalog, CatalogParameter, CatalogPrompt
 from apps.prompts.operations import (
+    DescribePrompt,
     ListPrompts,
     ListRunnablePrompts,
     RunnablePrompt,
     RunnablePrompts,
     TypedParameter,
 )
+from apps.prompts.requests import Target, prompt_in
+from apps.prompts.status import find_run
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.operations import Operation
+from qinglong.core.refusals import Spent
 
 
 def read_catalog(caller: Caller, asked: ListPrompts) -> Catalog:
     project_id, name = asked.project_id, asked.package_name
-    with _action(caller, asked, PACKAGE_NAME.or_none(name)).reading():
-        published = read_current(project_id, name)
-    return catalog_of(published) if published else Catalog(project_id, name, False, None, [])
+    with _action(caller, asked, PACKAGE_NAME.or_none(name)).reading() as decision:
+        published = read_current(project_id, name) if decision.reach.has_package(name) else None
+    if published is None:
+        return Catalog(project_id, name, False, None, [])
+    catalog = catalog_of(published)
+    catalog.prompts = [each for each in catalog.prompts if decision.reach.has_prompt(name, each.id)]
+    return catalog
 
 
 def list_runnable(caller: Caller, asked: ListRunnablePrompts) -> RunnablePrompts:
-    with _action(caller, asked, None).reading():
-        prompts, next_target = asked.page(_runnable_after(asked), lambda each: each.target)
+    with _action(caller, asked, None).reading() as decision:
+        prompts, next_target = asked.page(
+            _runnable_after(asked, decision.reach), lambda each: each.target
+        )
     return RunnablePrompts(prompts, next=next_target)
+
+
+def describe_prompt(caller: Caller, asked: DescribePrompt) -> RunnablePrompt:
+    target = Target(asked.project_id, asked.package_name, asked.prompt_id)
+    with _action(caller, asked, target.or_none()).reading() as decision:
+        require_in_reach(decision, target.project_id, target.package_name)
+        run = find_run(target, asked.request_id, decision) if asked.request_id else None
+        is_replay = run and run.identity_id == decision.subject.id and run.spent != Spent.NO
+        row = (
+            run.publication
+            if run and is_replay
+            else find_publication(target.project_id, target.package_name)
+        )
+        return runnable(
+            target.package_name, prompt_in(open_publication(row).package, target, decision.reach)
+        )
 
 
 def catalog_of(published: Published) -> Catalog:
@@ -62,15 +95,16 @@ def runnable(package_name: str, prompt: Prompt) -> RunnablePrompt:
     )
 
 
-def _runnable_after(asked: ListRunnablePrompts) -> Iterator[RunnablePrompt]:
+def _runnable_after(asked: ListRunnablePrompts, reach: Reach) -> Iterator[RunnablePrompt]:
     last_package, _, last_id = (asked.after or "").partition("/")
     heads = Head.objects.filter(
         project_id=asked.project_id, publication__state=State.ACTIVE, package_name__gte=last_package
     )
-    for name in heads.order_by("package_name").values_list("package_name", flat=True):
+    names = heads.order_by("package_name").values_list("package_name", flat=True)
+    for name in filter(reach.has_package, names):
         published = read_current(asked.project_id, name)
         for prompt in published.package.prompts if published else []:
-            if name != last_package or prompt.id > last_id:
+            if reach.has_prompt(name, prompt.id) and (name != last_package or prompt.id > last_id):
                 yield runnable(name, prompt)
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from apps.access.callers import Caller
 from apps.access.feature import require_ai_active
 from apps.access.guard import Action
+from apps.access.reach import Reach
 from apps.access.roles import Permission
 from apps.gateway import causes
 from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, UnexplainedFailure
@@ -18,7 +19,7 @@ from apps.gateway.client import ProviderCall
 from apps.packages.content import Message, Prompt
 from apps.packages.publications import find_publication, open_publication
 from apps.prompts.operations import CheckedProvider, CheckProvider
-from apps.prompts.requests import Target, prompt_not_found
+from apps.prompts.requests import Target, prompt_in
 from apps.providers.editing import as_target, declared_provider
 from apps.providers.manifest import MAX_OUTPUT_BYTES, read_manifest
 from apps.providers.routing import choose, project_policy
@@ -89,9 +90,7 @@ def _published_prompt(project_id: str, text: str) -> Prompt:
     target = Target.named(project_id, text)
     target.check()
     package = open_publication(find_publication(project_id, target.package_name)).package
-    if prompt := package.prompt(target.prompt_id):
-        return prompt
-    raise prompt_not_found(target)
+    return prompt_in(package, target, Reach())
 
 
 def _send_plainest(send: Send, call: Call) -> Reply:

@@ -12,7 +12,7 @@ from apps.gateway.calls import Failure, Reply, UnexplainedFailure
 from apps.gateway.causes import reasoning_first_fix
 from apps.gateway.client import ProviderCall
 from apps.packages.answers import check_answer
-from apps.packages.publications import current_from, queue_head_query
+from apps.packages.publications import current_from, queue_head_query, require_in_reach
 from apps.prompts.admission import Admitted, Overtaken, admit
 from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
@@ -114,17 +114,26 @@ def _begin(
 def _claim_or_replay(
     action: Action, request: Request, before_admitting: Callable[[Subject], None]
 ) -> Admitted | Result:
-    package = (request.target.project_id, request.target.package_name)
+    target = request.target
+    package = (target.project_id, target.package_name)
     for _ in range(_MAX_LOOKS):
         head_query = queue_head_query(*package)
         earlier = _look_back(request)
+        reach = action.decision.reach
+        if (
+            earlier
+            and earlier.target == str(target)
+            and not reach.has_prompt(target.package_name, target.prompt_id)
+        ):
+            earlier = None  # A replay would show that the prompt exists.
         if earlier and earlier.spent != Spent.NO:
             confirm_replay(action, request, earlier)
             kept = live_answer_of(earlier) if request.keep_ms else None
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
         before_admitting(action.decision.subject)
-        plan = plan_execution(request, current_from(head_query, *package))
+        require_in_reach(action.decision, *package)
+        plan = plan_execution(request, current_from(head_query, *package), reach)
         try:
             return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:

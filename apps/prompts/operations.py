@@ -120,6 +120,22 @@ class ListRunnablePrompts(Listing[RunnablePrompts]):
         return table(["prompt", "parameters", "description"], rows, empty="You may run no prompt.")
 
 
+class DescribePrompt(ProjectOperation[RunnablePrompt]):
+    """Show one prompt's parameters, with their types."""
+
+    audited_as = "prompt.read"
+    service = "apps.prompts.catalog.describe_prompt"
+    http = "GET prompts/{package_name}/{prompt_id}"
+    needs_ai = True
+
+    package_name: PackageName
+    prompt_id: PromptId
+    request_id: Annotated[
+        str | None,
+        about("If you have run this id, show the prompt as it was then.", shape=SLASHED_ID),
+    ] = None
+
+
 class RunFacts(Output):
     attempt: Annotated[int, about("Counts the attempts at this request id, from 1.")]
     provider: Annotated[str, about("The provider that was called.")]

@@ -13,7 +13,7 @@ from apps.access.roles import Permission, Role
 from apps.prompts.models import KeptAnswer, Run
 from apps.prompts.operations import KeptResult, ReadAnswer
 from apps.prompts.results import Result, reference_to
-from apps.prompts.status import about_run, find_run
+from apps.prompts.status import about_run, find_run, is_visible
 from apps.secrets.encryption import Undecryptable, decrypt
 from qinglong.core.clock import now_ms
 from qinglong.core.hints import suggest
@@ -66,13 +66,15 @@ def live_answer_of(run: Run | None) -> KeptAnswer | None:
 
 def _read_by_request_id(caller: Caller, asked: ReadAnswer) -> Result:
     action = about_run(caller, asked, Permission.ARTIFACT_READ)
-    return _read(action, lambda: live_answer_of(find_run(asked.prompt, asked.request_id)))
+    return _read(
+        action, lambda: live_answer_of(find_run(asked.prompt, asked.request_id, action.decision))
+    )
 
 
 def _read(action: Action, find: Callable[[], KeptAnswer | None]) -> Result:
     with action.reading() as decision:
         kept = find()
-        if kept is None:
+        if kept is None or not is_visible(kept.run, decision):
             message = "No answer is kept for that request: none was asked for, or it has expired."
             raise Refusal(Reason.OUTPUT_NOT_FOUND, message)
         action.target, action.detail = kept.run.target, f"request={kept.run.request_id}"

@@ -2,13 +2,14 @@
 
 import msgspec
 
+from apps.access.reach import Reach
 from apps.gateway.calls import Call
 from apps.packages import publications
 from apps.packages.content import Package, Prompt
 from apps.packages.models import State
 from apps.packages.publications import Current
 from apps.packages.rendering import render
-from apps.prompts.requests import Request, Target, prompt_not_found
+from apps.prompts.requests import Request, Target, prompt_in
 from apps.prompts.retries import retry_digest
 from apps.providers.manifest import DEFAULT_OUTPUT_TOKENS, Policy, read_manifest
 from apps.providers.routing import choose, project_policy
@@ -28,9 +29,9 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     digest: str
 
 
-def plan_execution(request: Request, publication: Current) -> Plan:
+def plan_execution(request: Request, publication: Current, reach: Reach) -> Plan:
     target = request.target
-    package, prompt = _active_prompt(target, publication)
+    package, prompt = _active_prompt(target, publication, reach)
     # First, since a pipe may take hours, and the policy may change meanwhile.
     values = request.values(lambda: prompt.parameters)
     manifest = read_manifest()
@@ -66,7 +67,7 @@ def plan_execution(request: Request, publication: Current) -> Plan:
     )
 
 
-def _active_prompt(target: Target, current: Current) -> tuple[Package, Prompt]:
+def _active_prompt(target: Target, current: Current, reach: Reach) -> tuple[Package, Prompt]:
     project_id, name = target.project_id, target.package_name
     published = publications.load(current, project_id, name)
     if published.state is State.WITHDRAWN:
@@ -74,10 +75,7 @@ def _active_prompt(target: Target, current: Current) -> tuple[Package, Prompt]:
         raise Refusal(
             Reason.PACKAGE_WITHDRAWN, message, hint=suggest_in_project("package history", name)
         )
-    prompt = published.package.prompt(target.prompt_id)
-    if prompt is None:
-        raise prompt_not_found(target)
-    return published.package, prompt
+    return published.package, prompt_in(published.package, target, reach)
 
 
 def _token_limit(request: Request, prompt: Prompt, policy: Policy) -> int:

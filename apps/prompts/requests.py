@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from apps.packages.content import Parameter
+from apps.access.reach import Reach
+from apps.packages.content import Package, Parameter, Prompt
 from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import MODEL_NAME, PACKAGE_NAME, PROMPT_ID, SLASHED_ID
@@ -115,7 +116,10 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         return msgspec.json.encode(sent, order="sorted")
 
 
-def prompt_not_found(target: Target) -> Refusal:
-    message = f"Package {target.package_name} has no prompt {target.prompt_id}."
-    hint = suggest_in_project("prompt inspect", target.package_name)
-    return Refusal(Reason.PROMPT_NOT_FOUND, message, hint=hint)
+def prompt_in(package: Package, target: Target, reach: Reach) -> Prompt:
+    prompt = package.prompt(target.prompt_id)
+    if prompt is None or not reach.has_prompt(package.name, prompt.id):
+        message = f"Package {package.name} has no prompt {target.prompt_id}."
+        hint = suggest_in_project("prompt inspect", package.name)
+        raise Refusal(Reason.PROMPT_NOT_FOUND, message, hint=hint)
+    return prompt

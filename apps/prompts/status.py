@@ -6,6 +6,7 @@ from django.db.models import Q
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
+from apps.access.policy import Decision
 from apps.access.roles import Permission
 from apps.prompts.models import GRACE_MS, Run, RunStatus
 from apps.prompts.operations import AboutRun, ReadRun, RunState
@@ -17,8 +18,8 @@ from qinglong.core.refusals import Reason
 
 def read_run(caller: Caller, asked: ReadRun) -> RunState:
     action = about_run(caller, asked, Permission.RUN_READ)
-    with action.reading():
-        run = find_run(asked.prompt, asked.request_id)
+    with action.reading() as decision:
+        run = find_run(asked.prompt, asked.request_id, decision)
         action.detail = f"request={asked.request_id}"
     return RunState(execution_of(run), facts_of(run)) if run else RunState(None, None)
 
@@ -28,10 +29,16 @@ def about_run(caller: Caller, asked: AboutRun[Any], needs: Permission) -> Action
     return Action.of(caller, asked, needs, target=target, local_users_only=True)
 
 
-def find_run(target: Target, request_id: str) -> Run | None:
+def find_run(target: Target, request_id: str, decision: Decision) -> Run | None:
     target.check()
     run = latest_attempt(target.project_id, request_id)
-    return run if run and run.target == str(target) else None
+    return run if run and run.target == str(target) and is_visible(run, decision) else None
+
+
+def is_visible(run: Run, decision: Decision) -> bool:
+    """Under a limited role, only one's own runs are, and only of the prompts in reach."""
+    reach, is_own = decision.reach, run.identity_id == decision.subject.id
+    return not reach.only or (is_own and reach.has_prompt(run.package_name, run.prompt_id))
 
 
 def latest_attempt(project_id: str, request_id: str) -> Run | None:

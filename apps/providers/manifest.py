@@ -1,6 +1,5 @@
 """The provider manifest: where each provider is, and what each project may ask of it."""
 
-import ipaddress
 import os
 import stat
 from pathlib import Path
@@ -10,7 +9,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec import Meta
 
-from qinglong.core.addresses import is_http_url
+from qinglong.core.addresses import is_http_url, is_loopback
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
 from qinglong.core.files import ParsedFiles, file_errors, write_shareable_file
 from qinglong.core.identifiers import ID, MODEL_NAME, SLASHED_ID
@@ -188,13 +187,6 @@ def encode_manifest(manifest: Manifest) -> bytes:
 
 def write_manifest(content: bytes) -> None:
     write_shareable_file(paths().manifest, content, mode=0o400)
-
-
-def is_loopback(host: str) -> bool:
-    try:
-        return ipaddress.ip_address(host).is_loopback
-    except ValueError:
-        return host == "localhost"
 
 
 def _check_url(provider: Provider) -> None:

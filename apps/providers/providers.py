@@ -16,7 +16,7 @@ from apps.providers.editing import (
     editing_manifest,
     policy_to_edit,
 )
-from apps.providers.manifest import MAX_RESPONSE_BYTES, Manifest, Policy, Provider, is_loopback
+from apps.providers.manifest import MAX_RESPONSE_BYTES, Manifest, Policy, Provider
 from apps.providers.misplaced_keys import refuse_misplaced_key
 from apps.providers.models import Price
 from apps.providers.operations import ProviderSummary
@@ -24,6 +24,7 @@ from apps.providers.options import ProviderSettings
 from apps.providers.policies import summary_of
 from apps.secrets.provider_keys import erase_keys, store_key
 from apps.secrets.routes import change_route, erase_route
+from qinglong.core.addresses import is_loopback
 from qinglong.core.documents import convert
 from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.identifiers import MODEL_NAME, SLASHED_ID

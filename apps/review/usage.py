@@ -66,8 +66,13 @@ def _budget_uses(project_id: str, *more_windows: str) -> tuple[list[BudgetUse], 
 
 
 def _use_of(budget: Budget, sums: _Sums) -> BudgetUse:
+    whose = [
+        each
+        for name, each in sums.by_caller.items()
+        if not budget.caller or name == budget.caller.name
+    ]
     # The union of counters is the most of each.
-    heaviest = reduce(operator.or_, sums.by_caller.values(), Counter[str]())
+    heaviest = reduce(operator.or_, whose, Counter[str]())
     return BudgetUse(
         **asdict(ceilings_of(budget)),
         used=_charges(heaviest if budget.per_caller else sums.total),

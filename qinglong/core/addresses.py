@@ -1,6 +1,14 @@
 """Whether an address that an operator gave can be connected to at all."""
 
+import ipaddress
 from urllib.parse import urlsplit
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return host == "localhost"
 
 
 def is_http_url(text: str) -> bool:

@@ -25,12 +25,15 @@ def loading() -> Iterator[None]:
     """Keep the garbage collector off imported objects, which live as long as the process."""
     # With click and rich installed, httpx would load its own command line too.
     sys.modules["httpx._main"] = None  # type: ignore[assignment]
+    was_enabled, loaded = gc.isenabled(), len(sys.modules)
     gc.disable()
     try:
         yield
     finally:
-        gc.freeze()
-        gc.enable()
+        if len(sys.modules) > loaded:
+            gc.freeze()
+        if was_enabled:
+            gc.enable()
 
 
 def fullest_settings() -> str:

@@ -47,6 +47,9 @@ PROMPT_ID = Shape(
     r"[a-z][a-z0-9-]{0,62}",
     "1 to 63 lower-case letters, digits or hyphens, starting with a letter",
 )
+PACKAGE_OR_PROMPT = Shape(
+    rf"{PACKAGE_NAME.pattern}(?:/{PROMPT_ID.pattern})?", "PACKAGE or PACKAGE/PROMPT"
+)
 PARAMETER_NAME = Shape(
     r"[A-Za-z][A-Za-z0-9_.-]{0,63}",
     "1 to 64 letters, digits or . _ -, starting with a letter",

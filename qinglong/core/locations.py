@@ -34,3 +34,16 @@ class Paths(msgspec.Struct, frozen=True, kw_only=True):
 
 def root_folder() -> Path:
     return Path(os.environ.get("QL3_ROOT") or "~/.local/share/qinglong").expanduser().absolute()
+
+
+def login_path() -> Path:
+    folder = os.environ.get("XDG_CONFIG_HOME") or "~/.config"
+    return Path(folder).expanduser() / "qinglong/login.json"
+
+
+def has_root() -> bool:
+    """One that cannot be opened counts too."""
+    try:
+        return any(root_folder().iterdir())
+    except OSError as error:
+        return not isinstance(error, FileNotFoundError)

@@ -7,6 +7,7 @@ from urllib.parse import urlsplit
 from qinglong.core.refusals import invalid
 from qinglong.settings.admin import *  # noqa: F403
 from qinglong.settings.admin import ADMIN_APPS, ADMIN_CONTEXT_PROCESSORS, ADMIN_MIDDLEWARE
+from qinglong.settings.api_reference import INTRODUCTION, TAGS
 from qinglong.settings.base import APPS
 from qinglong.settings.commands import *  # noqa: F403
 from qinglong.settings.commands import DATABASES, QL3_DATABASE_URL, QL3_PUBLIC_URL
@@ -88,6 +89,8 @@ REST_FRAMEWORK = {
 }
 SPECTACULAR_SETTINGS = {
     "TITLE": "QingLong Prompts",
+    "DESCRIPTION": INTRODUCTION,
+    "TAGS": [{"name": name, "description": text} for name, text in TAGS.items()],
     "VERSION": "3",
     "OAS_VERSION": "3.1.0",
     "SCHEMA_PATH_PREFIX": "/api/v3/projects/[^/]+",

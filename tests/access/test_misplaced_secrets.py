@@ -6,6 +6,7 @@ from urllib.parse import quote
 
 import pytest
 
+from tests.support.api_examples import example_requests
 from tests.support.server import EXECUTIONS, PROJECT, Server
 
 pytestmark = pytest.mark.sqlite
@@ -19,6 +20,7 @@ COMMANDS = """
     access add-project billing
     access archive-project billing
     access grant bob operator --type user
+    access grant bob operator --only notes
     access revoke bob
     access disable bob
     access enable bob
@@ -29,7 +31,7 @@ COMMANDS = """
     access list --project default --credential nowhere
     audit list --subject a --target b --operation c --outcome allowed --since 1d --limit 1
     audit export --subject a --target b --operation c --credential-id d --request-id e
-    budget set --window day --calls 9999 --tokens 99999999
+    budget set --window day --calls 9999 --tokens 99999999 --caller service
     budget forgive --since 1d
     keys rotate audit --stage
     package history notes
@@ -110,7 +112,8 @@ def test_in_each_path_segment_header_and_field(site, service, secrets):
     headers += ["authorization", "x-forwarded-for", "x-stainless-retry-count", "content-type"]
     said = []
     with Server(site, "--ai") as server, server.client(admin.token) as api:
-        paths = api.get("/api/v3/openapi.json").json()["paths"]
+        document = api.get("/api/v3/openapi.json").json()
+        paths, examples = document["paths"], example_requests(document)
         routes = [(method, path) for path, methods in paths.items() for method in methods]
         usual = {"{project_id}": "default", "{package_name}": "notes", "{prompt_id}": "digest"}
 
@@ -121,9 +124,15 @@ def test_in_each_path_segment_header_and_field(site, service, secrets):
         for secret in secrets:
             for method, path in routes:
                 steps = [usual.get(step, step.strip("{}")) for step in path.split("/")[1:]]
-                options = {} if method in ("get", "delete") else {"json": body}
+                example = examples[paths[path][method]["operationId"]]["json"]
+                options = {"json": example}
+                for name in example or ():
+                    # A provider's key belongs there, and a sentence may be somebody's name.
+                    if name != "key" and (name, secret) != ("name", SENTENCE):
+                        send(method, "/" + "/".join(steps), json=example | {name: secret})
                 for varied in variations(steps, quote(secret, safe="")):
-                    send(method, "/" + "/".join(varied), **options)
+                    if not (method == "put" and varied[-2] == "members" and secret == SENTENCE):
+                        send(method, "/" + "/".join(varied), **options)
                 send(method, "/" + "/".join(steps), params={"after": secret, secret: 1}, **options)
             for name in headers:
                 send("post", EXECUTIONS, json=body, headers={name: secret})

@@ -156,7 +156,7 @@ def test_the_admins_session_and_the_apis_token_open_only_their_own_door(signed_i
     assert admin.get(PROMPTS, headers=cookie).status_code == 401
     assert api.get("/admin/audit/").headers["location"].startswith("/admin/sign-in/")
     for path in (PROMPTS, "/livez"):
-        assert not {"x-frame-options", "vary", "set-cookie"} & set(api.get(path).headers)
+        assert not {"vary", "set-cookie"} & set(api.get(path).headers)
     assert "default-src 'none'" in admin.page().headers["content-security-policy"]
     assert "no-store" in admin.page().headers["cache-control"]
 

@@ -337,3 +337,21 @@ def test_what_may_be_meant_is_only_noted(site):
     assert finished.status == 0
     for note in ("AI feature is off", "key revoked", "is staged"):
         assert note in finished.stdout
+
+
+def test_a_trigger_whose_text_has_changed_is_found_and_replaced(bare_site):
+    site, name = bare_site, "audit_securityaudit_no_update"
+    start = f"TRIGGER {name} BEFORE update ON audit_securityaudit"
+    if site.database_url:
+        never = "FOR EACH ROW WHEN (FALSE) EXECUTE FUNCTION ql3_refuse_change()"
+        site.sql(f"CREATE OR REPLACE {start} {never}")
+    else:
+        site.sql(f"DROP TRIGGER {name}")
+        site.sql(f"CREATE {start} WHEN FALSE BEGIN SELECT 1; END")
+    assert name in site.run("doctor").stdout
+
+    site.ok("migrate")
+
+    assert site.ok("doctor")["healthy"]
+    with pytest.raises(Exception, match="append-only"):
+        site.sql("UPDATE audit_securityaudit SET target = 'x'")

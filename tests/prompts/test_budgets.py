@@ -215,3 +215,19 @@ def test_zero_usage_from_an_anthropic_server_is_unknown(site, provider):
     assert site.execute("--provider", "uncounted", *SMALL).status == 0
 
     assert used(site)["tokens"] == RESERVED_TOKENS
+
+
+def test_a_budget_for_one_caller_holds_for_them_alone(site):
+    member = site.add_member("member", "operator")
+    budget(site, "--calls", 5, "--per-caller")
+    budget(site, "--calls", 1, "--caller", "member")
+
+    assert [site.execute(*member.flags, request_id=f"a{n}").status for n in range(2)] == [0, 1]
+    assert [site.execute(request_id=f"b{n}").status for n in range(2)] == [0, 0]
+    shown = site.ok("budget", "show")["budgets"]
+    assert [(each.get("caller"), each["used"]["calls"]) for each in shown] == [
+        (None, 2),
+        ("member", 1),
+    ]
+    assert site.ok("budget", "clear", "--caller", "member") == {"cleared": 1}
+    assert site.execute(*member.flags, request_id="a1").status == 0

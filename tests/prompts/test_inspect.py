@@ -1,6 +1,6 @@
 import pytest
 
-from tests.support.site import json_prompt
+from tests.support.site import CHECKOUT, json_prompt
 
 INSPECT = ["prompt", "inspect", "notes"]
 
@@ -89,3 +89,13 @@ def test_damage_gives_unavailable(site, damage):
 
     assert site.refused(*INSPECT) == "unavailable"
     assert site.audit("prompt.inspect") == [("authorization_unavailable", "unavailable")]
+
+
+def test_list_gives_each_runnable_prompt_with_its_types(site):
+    site.ok("package", "publish", CHECKOUT / "examples/ops")
+    site.ok("package", "withdraw", "notes")
+
+    shown = site.run("prompt", "list").stdout
+
+    assert "ops/triage-alert     alert: string, critical?: array" in shown
+    assert "notes/" not in shown

@@ -1,5 +1,6 @@
 """An installation under test, driven by real `ql3` processes."""
 
+import copy
 import json
 import os
 import shlex
@@ -137,6 +138,12 @@ class Site:
     def execute(self, *flags, request_id="req-1", text="Hi"):
         """Execute notes/digest, with --json."""
         return self.run(*self.execute_words(request_id, text), "--json", *flags)
+
+    def through(self, url, token):
+        """The same commands, from a machine that has only the server's URL and a token."""
+        remote = copy.copy(self)
+        remote.environment = self.environment | {"QL3_URL": url, "QL3_TOKEN": token}
+        return remote
 
     def follow(self, hint):
         """Run the command that ends a hint, as written."""

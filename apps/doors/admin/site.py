@@ -8,7 +8,16 @@ from django.urls import URLPattern, URLResolver, path, re_path
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
-from apps.doors.admin.views import access, actions, audit, entrance, overview, packages, usage
+from apps.doors.admin.views import (
+    access,
+    actions,
+    audit,
+    entrance,
+    logins,
+    overview,
+    packages,
+    usage,
+)
 from apps.doors.admin.visits import View, Visit, note_refusal, notice
 from qinglong.core.database import storage_errors
 from qinglong.core.hints import project_to_name
@@ -28,6 +37,7 @@ class ReviewSite(AdminSite):
             path("sign-in/", _entrance(entrance.sign_in), name="login"),
             path("sign-out/", _entrance(entrance.sign_out), name="logout"),
             path("invitation/<secret>/", _entrance(entrance.accept), name="invitation"),
+            path("login-approval/", action(logins.approve), name="login-approval"),
             path("", page(overview.overview), name="index"),
             path("audit/", page(audit.events), name="audit"),
             path("audit/export/", action(audit.export, ["POST"]), name="export"),

@@ -36,6 +36,11 @@ COMMANDS = {
     "access": Group("Manage projects, roles and tokens", "access"),
     "feature": Group("Turn all execution off or on", "access"),
     "audit": Group("Review who did what, and prove that the record is whole", "review"),
+    "login": Group(
+        "Work on a server as yourself, after approving that in the browser", "doors.remote"
+    ),
+    "logout": Group("End the stored login", "doors.remote"),
+    "whoami": Group("Show who you are, and your roles", "access"),
     "keys": Group("Rotate the root's keys", on_host="installation.commands.keys"),
     "backup": Group(
         "Write the whole root to one private archive", on_host="installation.commands.backup"

@@ -1,20 +1,32 @@
-"""Running one command: parse, call its handler, print its report or its refusal."""
+"""Running one command: parse, choose the root or a server, print the report or the refusal."""
+
+import os
+from typing import TYPE_CHECKING
 
 from apps.doors.command_line.local import LocalBackend
 from apps.doors.command_line.parsing import is_host_only, parse
-from qinglong.core.bootstrap import set_up_django
+from qinglong.core.bootstrap import loading, set_up_django
+from qinglong.core.locations import has_root, login_path
 from qinglong.core.refusals import Refusal
 from qinglong.core.reports import Exit, print_refusal, print_report
 
+if TYPE_CHECKING:
+    from apps.doors.remote.backend import RemoteBackend
+
 # These must see the server's tables too, where the server is installed.
-NEEDS_EVERY_TABLE = {"init", "migrate", "serve", "restore", "doctor"}
+_NEEDS_EVERY_TABLE = {"init", "migrate", "serve", "restore", "doctor"}
+_MAKES_A_ROOT = {"init", "restore"}
 
 
 def run_command(name: str, arguments: list[str]) -> Exit:
+    backend_class = _backend_for(name)
     if is_host_only(name):
-        set_up_django(with_server=name in NEEDS_EVERY_TABLE)
-    options = parse(name, arguments)
-    backend = LocalBackend(options.project, options.credential)
+        if backend_class is not LocalBackend and not {"-h", "--help"} & set(arguments):
+            backend_class(None, None).caller_on_host()
+        set_up_django(with_server=name in _NEEDS_EVERY_TABLE)
+    with loading():
+        options = parse(name, arguments)
+    backend = backend_class(options.project, options.credential)
     try:
         with backend:
             if is_host_only(name):
@@ -22,3 +34,16 @@ def run_command(name: str, arguments: list[str]) -> Exit:
             return print_report(options.handle(options, backend), as_json=options.json)
     except Refusal as refusal:
         return print_refusal(refusal, as_json=options.json, project_id=backend.project_for_hints)
+
+
+def _backend_for(name: str) -> "type[LocalBackend | RemoteBackend]":
+    """A stored login never beats a root, so that logging in cannot redirect a host's cron jobs."""
+    is_making_a_root = name in _MAKES_A_ROOT and os.environ.get("QL3_ROOT")
+    by_login = os.path.lexists(login_path()) and not (is_making_a_root or has_root())
+    # The tour has a root of its own.
+    if name == "demo" or not (os.environ.get("QL3_URL") or by_login):
+        return LocalBackend
+    with loading():
+        from apps.doors.remote.backend import RemoteBackend
+
+    return RemoteBackend

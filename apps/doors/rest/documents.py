@@ -21,6 +21,7 @@ from apps.prompts.documents import (
     StepRunId,
     Warned,
 )
+from apps.prompts.operations import TargetName
 from apps.prompts.requests import DEFAULT_TIMEOUT_MS
 from qinglong.core.clock import parse_duration_ms
 from qinglong.core.documents import Document
@@ -74,6 +75,11 @@ class ExecutionRequest(RequestOptions, kw_only=True):
         about("Name it to get QingLong's bare replays."),
     ] = None
     output: Annotated[OutputMode | None, about("QingLong's form of `keep`.")] = None
+
+
+class RunRequest(RequestOptions, kw_only=True):
+    target: TargetName
+    stream: Annotated[bool, about("Whether to ask the provider for a stream.")] = False
 
 
 class _Response(Output, tag_field="schema"):

@@ -1,6 +1,6 @@
 """The route that executes a prompt."""
 
-from collections.abc import Generator
+from collections.abc import Callable, Generator
 from typing import Annotated
 
 from django.http import HttpResponse, HttpResponseBase
@@ -35,6 +35,22 @@ EXECUTION_REFUSALS = [409, 422, 502, 504]
 
 class ExecutingView(GuardedView):
     audited_as = "prompt.execute"
+
+    @property
+    def wants_events(self) -> bool:
+        return "text/event-stream" in self.request.META.get("HTTP_ACCEPT", "")
+
+    def events(
+        self, execution: HttpExecution, document_of: Callable[[Result], object]
+    ) -> Generator[bytes, None, None]:
+        try:
+            for step in execution.steps():
+                if isinstance(step, Result):
+                    yield event("done", document_of(step))
+                else:
+                    yield event("delta", {"text": step})
+        except Refusal as refusal:
+            yield event("error", self.report(refusal))
 
     def refuse(self, refusal: Refusal) -> HttpResponse:
         if refusal.status == 400:
@@ -74,7 +90,7 @@ class ExecuteView(ExecutingView):
         if execution.replay and self._body.schema is None:
             execution.replay = in_short_form(self.caller, execution.replay)
         if execution.request.stream:
-            return EventStream(execution, self._events(execution))
+            return EventStream(execution, self.events(execution, self._response))
         result = execution.result()
         return with_warning(json_response(self._response(result)), result)
 
@@ -85,18 +101,7 @@ class ExecuteView(ExecutingView):
             if body.keep is not None:
                 raise invalid("Give either keep or output, not both.")
             fields["keep_ms"], fields["retention_revision"] = retention_of(body.output)
-        stream = "text/event-stream" in self.request.META.get("HTTP_ACCEPT", "")
-        return Request(target=target, stream=stream, **fields)
-
-    def _events(self, execution: HttpExecution) -> Generator[bytes, None, None]:
-        try:
-            for step in execution.steps():
-                if isinstance(step, Result):
-                    yield event("done", self._response(step))
-                else:
-                    yield event("delta", {"text": step})
-        except Refusal as refusal:
-            yield event("error", self.report(refusal))
+        return Request(target=target, stream=self.wants_events, **fields)
 
     def _response(self, result: Result) -> ExecutionResponse:
         run = result.run

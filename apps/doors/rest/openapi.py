@@ -17,6 +17,8 @@ _REFERENCE = "#/components/schemas/{name}"
 _ALWAYS_POSSIBLE = {400, 401, 403, 404, 429, 503}
 _POSSIBLE_WITH_A_BODY = {408, 413, 415}
 
+# msgspec adds these fields itself, to tell one kind of document from another.
+_TAG_FIELDS = {"schema": "Names this kind of document.", "mode": "Whether the answer is kept."}
 _types: dict[type, None] = {}
 
 
@@ -92,6 +94,10 @@ def parameters_in(place: str, **annotations: Any) -> list[OpenApiParameter]:
 def add_components(result: dict[str, Any], **context: Any) -> dict[str, Any]:
     """A drf-spectacular hook that defines every type which a route refers to."""
     _, schemas = msgspec.json.schema_components(list(_types), ref_template=_REFERENCE)
+    for schema in schemas.values():
+        for name, field in schema.get("properties", {}).items():
+            if name in _TAG_FIELDS:
+                field.setdefault("description", _TAG_FIELDS[name])
     result["components"] = {
         "schemas": schemas,
         "securitySchemes": {"token": {"type": "http", "scheme": "bearer"}},
@@ -99,7 +105,14 @@ def add_components(result: dict[str, Any], **context: Any) -> dict[str, Any]:
     for operations in result["paths"].values():
         for operation in operations.values():
             if "requestBody" in operation:
+                content = operation["requestBody"]["content"]["application/json"]
+                schema = schemas[content["schema"]["$ref"].rpartition("/")[2]]
                 operation["requestBody"]["required"] = True
+                content["example"] = {
+                    name: field["examples"][0]
+                    for name, field in schema["properties"].items()
+                    if "examples" in field
+                }
     return result
 
 

@@ -5,11 +5,13 @@ from django.urls import path
 from apps.doors.rest.executing import ExecuteView
 from apps.doors.rest.openai import ResponsesView
 from apps.doors.rest.reading import ArtifactView, OutputView, StatusView
+from apps.doors.rest.runs import RunView
 
 _EXECUTIONS = "packages/<package_name>/prompts/<prompt_id>/executions"
 
 urlpatterns = [
     path(_EXECUTIONS, ExecuteView.as_view(), name="execute"),
+    path("runs", RunView.as_view(), name="run"),
     path("openai/v1/responses", ResponsesView.as_view(), name="openai"),
     path(f"{_EXECUTIONS}/<request_id>", StatusView.as_view(), name="status"),
     path(f"{_EXECUTIONS}/<request_id>/output", OutputView.as_view(), name="output"),

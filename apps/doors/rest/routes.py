@@ -62,17 +62,12 @@ class OperationView(GuardedView):
 
     def _read_input(self, operation: AnyOperation) -> Operation[Any]:
         request, shape = self.request._request, _further_fields(operation)
-        if takes_body(operation):
+        if has_body(request):
             with self.screening():
-                further = (
-                    read_body(request, shape)
-                    if has_body(request)
-                    else convert({}, shape, "The body")
-                )
-                return self._assemble(operation, further)
+                return self._assemble(operation, read_body(request, shape))
         try:
             query = {name: ",".join(values) for name, values in request.GET.lists()}
-            return self._assemble(operation, convert(query, shape, "The query", strict=False))
+            return self._assemble(operation, convert(query, shape, "The request", strict=False))
         except Refusal:
             with self.screening():
                 raise

@@ -3,6 +3,7 @@
 from django.contrib import messages
 from django.http import HttpResponse, HttpResponseRedirect
 
+from apps.access.bindings import limits_of
 from apps.access.operations import GrantRole, RevokeRole, RevokeToken
 from apps.access.roles import Role
 from apps.doors.admin.selectors import access, catalog
@@ -29,7 +30,10 @@ def change_role(visit: Visit) -> HttpResponse:
     if visit.request.method == "POST":
         if (role := visit.request.POST.get("role")) not in list(Role):
             raise invalid(f"The role is one of: {', '.join(Role)}.")
-        GrantRole(name, Role(str(role)), project_id=project_id).perform(caller)
+        # The page cannot change a limit, and must not lift one unasked.
+        binding, _ = access.role_to_change(caller=caller, project_id=project_id, name=name)
+        only = (limits_of(binding) or None) if Role(str(role)).can_be_limited else None
+        GrantRole(name, Role(str(role)), only=only, project_id=project_id).perform(caller)
         return _done(visit, f"{name} is now {role}.", _after_own_change(visit, name) or back)
     binding, roles = access.role_to_change(caller=caller, project_id=project_id, name=name)
     return visit.show(

@@ -1,0 +1,136 @@
+"""Logins: tokens that act as a person in all their projects, once approved in the browser.
+
+Nothing is stored until somebody who has signed in answers. The code that ties their answer to the
+waiting command is derived from that command's secret, which the browser never sees.
+"""
+
+import base64
+import re
+
+import msgspec
+from django.db.models import QuerySet
+
+from apps.access.bindings import latest_bindings, limits_of
+from apps.access.callers import BySession, Caller
+from apps.access.credentials import store_credential
+from apps.access.guard import Action
+from apps.access.models import Credential, LoginApproval
+from apps.access.operations import (
+    CallerSummary,
+    CollectLogin,
+    EndLogin,
+    LoginState,
+    Membership,
+    RevokedTokens,
+    ShowCaller,
+)
+from apps.access.roles import Role
+from apps.access.tokens import Token
+from qinglong.core.clock import HOUR_MS, MINUTE_MS, format_time, now_ms
+from qinglong.core.database import storage_errors
+from qinglong.core.hints import suggest, suggest_in_project
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, Refusal, invalid
+
+LOGIN_MS = 12 * HOUR_MS
+COLLECT_WITHIN_MS = 5 * MINUTE_MS
+
+
+def check_code(code: str) -> None:
+    if not re.fullmatch(r"[A-Z2-7]{4}(-[A-Z2-7]{4}){2}", code):
+        raise invalid(
+            "That is not a login's code.", hint="Open the whole link that `ql3 login` printed."
+        )
+
+
+def answer_login(caller: Caller, code: str, *, is_approved: bool) -> None:
+    action = Action(caller, "login.approve" if is_approved else "login.deny", None)
+    with action.changing() as decision:
+        check_code(code)
+        LoginApproval.objects.filter(expires_at_ms__lte=now_ms()).delete()
+        answer = {"identity_id": decision.subject.id, "is_approved": is_approved}
+        expiry = {"expires_at_ms": now_ms() + COLLECT_WITHIN_MS}
+        LoginApproval.objects.get_or_create(answer | expiry, code=code)
+        if not LoginApproval.objects.filter(code=code, **answer).exists():
+            raise Refusal(Reason.REQUEST_CONFLICT, "That login has already been answered.")
+
+
+def collect_login(caller: Caller, asked: CollectLogin) -> LoginState:
+    if caller.token is None:
+        message = "The request needs a secret in the form of a token."
+        raise Refusal(Reason.AUTHENTICATION_REQUIRED, message, hint=suggest("login URL"))
+    code = _code_of(caller.token)
+    state = LoginState("pending", code, f"/admin/login-approval/?code={code}")
+    approvals = LoginApproval.objects.filter(code=code, expires_at_ms__gt=now_ms())
+    with storage_errors():
+        approval = approvals.first()
+    if approval is None or not approval.is_approved:
+        return msgspec.structs.replace(state, state="denied") if approval else state
+    approver = msgspec.structs.replace(caller, proof=BySession(approval.identity_id))
+    action, token = Action.of(approver, asked), Token.generate()
+    with action.changing():
+        if not approvals.delete()[0]:
+            raise Refusal(Reason.REQUEST_CONFLICT, "That login has already been collected.")
+        store_credential(
+            token,
+            identity_id=approval.identity_id,
+            issuer_id=approval.identity_id,
+            ceiling=Role.OWNER,
+            project_id=None,
+            expires_at_ms=now_ms() + LOGIN_MS,
+        )
+        action.detail = f"credential={token.credential_id}"
+    return msgspec.structs.replace(state, state="approved", token=token.text)
+
+
+def end_login(caller: Caller, asked: EndLogin) -> RevokedTokens:
+    action = Action.of(caller, asked)
+    with action.changing():
+        credential = _credential_of(caller)
+        if not _logins().filter(id=credential.id).update(revoked_at_ms=now_ms()):
+            hint = suggest_in_project("access revoke-token", credential.id)
+            raise invalid("That is a token, and not a login.", hint=hint)
+        action.target = credential.id
+    return RevokedTokens([credential.id])
+
+
+def end_logins_of(identity_id: int) -> None:
+    LoginApproval.objects.filter(identity_id=identity_id).delete()
+    _logins().filter(identity_id=identity_id, revoked_at_ms=None).update(revoked_at_ms=now_ms())
+
+
+def describe_caller(caller: Caller, asked: ShowCaller) -> CallerSummary:
+    with Action.of(caller, asked).reading() as decision:
+        subject, credential = decision.subject, _credential_of(caller)
+        bindings = latest_bindings().filter(identity_id=subject.id, role__isnull=False)
+        if credential.project_id:
+            bindings = bindings.filter(project_id=credential.project_id)
+        projects = [
+            Membership(
+                each.project_id,
+                Role(str(each.role)).capped_at(Role(credential.ceiling)),
+                limits_of(each),
+            )
+            for each in bindings.order_by("project_id")
+        ]
+    expires_at = format_time(credential.expires_at_ms) if credential.expires_at_ms else None
+    return CallerSummary(
+        subject.name, subject.type, subject.installation_owner, expires_at, projects
+    )
+
+
+def _logins() -> QuerySet[Credential]:
+    return Credential.objects.filter(project=None, expires_at_ms__isnull=False)
+
+
+def _credential_of(caller: Caller) -> Credential:
+    assert caller.token, "The admin has no page for this."
+    return Credential.objects.get(id=caller.token.credential_id)
+
+
+def _code_of(secret: Token) -> str:
+    """Keyed, so that whoever sees a code cannot search for another secret that gives it."""
+    keys = KeyringFile.DIGESTS.read()
+    mac = keys.mac(b"login@v1" + secret.text.encode(), keys.numbers[0])
+    letters = base64.b32encode(bytes.fromhex(mac)).decode()
+    return "-".join(letters[start : start + 4] for start in (0, 4, 8))

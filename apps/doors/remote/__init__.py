@@ -1,0 +1,1 @@
+"""The command line against a server. Nothing here imports Django."""

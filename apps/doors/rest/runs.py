@@ -1,0 +1,49 @@
+"""The route that a remote `ql3 prompt execute` calls."""
+
+from django.http import HttpResponseBase
+from rest_framework.request import Request as HttpRequest
+
+from apps.doors.rest.bodies import read_body
+from apps.doors.rest.documents import RunRequest
+from apps.doors.rest.executing import EXECUTION_REFUSALS, ExecutingView
+from apps.doors.rest.openapi import documented
+from apps.doors.rest.reading import IN_PROJECT
+from apps.doors.rest.responses import json_response
+from apps.doors.rest.running import HttpExecution, identify
+from apps.doors.rest.streaming import EventStream
+from apps.prompts.operations import Executed
+from apps.prompts.outputs import in_short_form
+from apps.prompts.requests import Request, Target
+from apps.prompts.results import Result
+from qinglong.core.commands import given
+
+
+class RunView(ExecutingView):
+    @documented(
+        "runPrompt",
+        tag="prompts",
+        request=RunRequest,
+        response=Executed,
+        parameters=IN_PROJECT,
+        refusals=EXECUTION_REFUSALS,
+        streams=True,
+    )
+    def post(self, request: HttpRequest, project_id: str) -> HttpResponseBase:
+        """Run a prompt, and get all that `ql3 prompt execute` shows.
+
+        It is the same execution as on QingLong's route, and streams in the same way. Its reply
+        adds the receipts' digests and what was spent, and its request id may hold a slash.
+        """
+        execution = HttpExecution(self, project_id, lambda: self._read_request(project_id))
+        if execution.replay:
+            execution.replay = in_short_form(self.caller, execution.replay)
+        if self.wants_events:
+            return EventStream(execution, self.events(execution, Result.executed))
+        return json_response(execution.result().executed())
+
+    def _read_request(self, project_id: str) -> Request:
+        body = read_body(self.request._request, RunRequest)
+        has_key = "idempotency-key" in self.request.headers
+        chosen = identify(self, body.request_id) if has_key else given(request_id=body.request_id)
+        target = Target.named(project_id, body.target)
+        return Request(target=target, stream=body.stream, **body.settings(), **chosen)

@@ -1,0 +1,159 @@
+"""Every declared operation, asked by everybody, on every door."""
+
+import itertools
+import json
+import re
+import shlex
+import sqlite3
+from contextlib import closing, contextmanager
+
+import pytest
+
+from apps.access.tokens import Token, write_credential_file
+from apps.doors.rest.routes import all_operations
+from tests.support.api_examples import example_requests
+from tests.support.logins import login_of
+from tests.support.server import Server
+from tests.support.site import CHECKOUT
+
+pytestmark = pytest.mark.sqlite
+
+ROLES = ["viewer", "operator", "publisher", "developer", "auditor", "admin", "owner"]
+# `limited` is a developer under --only ops, and `outsider` one under --only another package.
+LOGIN = "login"
+ADMINS = f"admin owner {LOGIN}"
+AUDITORS = f"auditor {ADMINS}"
+RUNNERS = f"operator developer limited {ADMINS}"
+PUBLISHERS = f"publisher developer limited {ADMINS}"
+MEMBERS = f"{' '.join(ROLES)} limited outsider {LOGIN}"
+RUN_READERS = f"viewer auditor outsider {RUNNERS}"
+
+# Each operation's command, if it has one, and who may ask for it.
+OPERATIONS = {
+    "AddProject": ("access add-project billing", LOGIN),
+    "ArchiveProject": ("access archive-project default", f"owner {LOGIN}"),
+    "ListMembers": ("access list", AUDITORS),
+    "GrantRole": ("access grant reporter operator --type api_app --only ops", ADMINS),
+    "RevokeRole": ("access revoke reporter", ADMINS),
+    "DisableIdentity": ("access disable reporter", LOGIN),
+    "EnableIdentity": ("access enable reporter", LOGIN),
+    "Invite": ("access invite reviewer", LOGIN),
+    "IssueToken": ("access issue-token reporter", ADMINS),
+    "ListTokens": ("access tokens", AUDITORS),
+    "RevokeToken": ("access revoke-token 0123456789abcdef", ADMINS),
+    "RevokeTokensOf": ("access revoke-token --all-for reporter", ADMINS),
+    "ReadFeature": ("feature status", RUN_READERS),
+    "ActivateFeature": ("feature activate", LOGIN),
+    "DeactivateFeature": ("feature deactivate", LOGIN),
+    "EndLogin": (None, LOGIN),
+    "ShowCaller": ("whoami", f"{MEMBERS} foreigner"),
+    "ListPackages": ("package list", MEMBERS),
+    "ListGenerations": ("package history ops", MEMBERS.replace("outsider", "")),
+    "ReadPackage": (None, PUBLISHERS),
+    "DiffPackage": ("package diff ops 1 1", PUBLISHERS),
+    "PublishPackage": (f"package publish {CHECKOUT / 'examples/ops'}", PUBLISHERS),
+    "RollBackPackage": ("package rollback ops --to 1", PUBLISHERS),
+    "WithdrawPackage": ("package withdraw ops", PUBLISHERS),
+    "QuarantinePackage": ("package quarantine ops", PUBLISHERS.replace("limited", "")),
+    "ListProviders": ("provider list", f"outsider {RUNNERS}"),
+    "ReadPolicy": ("provider policy", f"outsider {RUNNERS}"),
+    "SetProviderKey": ("provider set-key deepseek --no-key", ADMINS),
+    "RevokeProviderKey": ("provider revoke deepseek", ADMINS),
+    "SetPrice": ("provider price deepseek deepseek-flash --input 1 --output 2", LOGIN),
+    "CheckProvider": ("provider check deepseek", ADMINS),
+    "SetBudget": ("budget set --window month --cost 5 --caller reporter", ADMINS),
+    "ClearBudgets": ("budget clear --window month", ADMINS),
+    "ListBudgets": (None, AUDITORS),
+    "ReadUsage": ("budget show", AUDITORS),
+    "ForgiveEstimates": ("budget forgive --since 2d", ADMINS),
+    "ListAudit": ("audit list --since 7d", AUDITORS),
+    "ExportAudit": ("audit export --operation package.publish", AUDITORS),
+    "ListPrompts": ("prompt inspect ops", f"outsider {RUNNERS}"),
+    "ListRunnablePrompts": ("prompt list", f"outsider {RUNNERS}"),
+    "DescribePrompt": (None, RUNNERS),
+    "ReadRun": ("prompt status ops/summarize-log disk-1", RUN_READERS),
+    "ReadAnswer": ("prompt output ops/summarize-log disk-1", ADMINS),
+    "PurgeAnswers": ("prompt purge", ADMINS),
+    "RunPrompt": ("prompt execute ops/summarize-log -p log=full --request-id new", RUNNERS),
+}
+# It is for somebody who has no token yet: see test_login.py.
+PUBLIC = {"CollectLogin"}
+VOLATILE = re.compile(r"ql3c_[\w-]+|[0-9a-f-]{16,}|\d{4}-\d\d-\d\dT[\d:]+Z|\d+ ms")
+
+
+@pytest.fixture
+def askers(example_site):
+    """The token and the credential file of each."""
+    site = example_site
+    site.run(
+        "prompt",
+        "execute",
+        "ops/summarize-log",
+        "--request-id",
+        "disk-1",
+        "--keep",
+        "1h",
+        stdin="x",
+    )
+    site.ok("access", "add-project", "elsewhere")
+    tokens = {role: site.add_member(f"the-{role}", role).token for role in ROLES}
+    for name, only in {"limited": "ops", "outsider": "other"}.items():
+        tokens[name] = site.add_member(name, "developer").token
+        site.ok("access", "grant", name, "developer", "--only", only)
+    tokens["foreigner"] = site.add_member("foreigner", "owner", project="elsewhere").token
+    tokens |= {"stranger": Token.generate().text, LOGIN: login_of("owner")}
+    for name, token in tokens.items():
+        write_credential_file(site.root / f"{name}.json", Token.parse(token))
+    return tokens
+
+
+@contextmanager
+def undone(site, snapshot):
+    """Yield the list that will hold the block's audit rows. Afterwards, all is as it was."""
+    rows = []
+    with closing(sqlite3.connect(site.root / "qinglong.sqlite3", 30)) as database:
+        [(last,)] = database.execute("SELECT max(id) FROM audit_securityaudit")
+        yield rows
+        rows += database.execute("SELECT outcome FROM audit_securityaudit WHERE id > ?", [last])
+        snapshot.backup(database)
+
+
+def test_the_table_covers_every_operation():
+    assert {each.__name__ for each in all_operations()} - PUBLIC == OPERATIONS.keys() - {
+        "RunPrompt"
+    }
+
+
+def test_no_door_answers_differently_and_each_leaves_its_row(example_site, askers):
+    site, addresses = example_site, (f"127.0.1.{number}" for number in itertools.count())
+    snapshot = sqlite3.connect(":memory:")
+    with closing(sqlite3.connect(site.root / "qinglong.sqlite3")) as database:
+        database.backup(snapshot)
+    with Server(site, "--ai", QL3_TRUSTED_PROXIES="127.0.0.1") as server, server.client() as api:
+        examples = example_requests(api.get("/api/v3/openapi.json").json())
+        for (name, (line, allowed)), (asker, token) in itertools.product(
+            OPERATIONS.items(), askers.items()
+        ):
+            case, is_allowed = f"{name} by {asker}", asker in allowed.split()
+            # From an address of its own each time, since strangers' rows are limited for each.
+            headers = (
+                {"x-forwarded-for": next(addresses)}
+                if asker == "stranger"
+                else {"authorization": f"Bearer {token}"}
+            )
+            with undone(site, snapshot) as rest_rows:
+                response = api.request(**examples[name[0].lower() + name[1:]], headers=headers)
+            assert response.is_success == is_allowed, (case, response.text)
+            assert [row == ("allowed",) for row in rest_rows] == [is_allowed], case
+            if line is None:
+                continue
+            words = [*shlex.split(line), *["--json"] * (asker != LOGIN)]
+            with undone(site, snapshot) as local_rows:
+                local = site.run(*words, "--credential", site.root / f"{asker}.json")
+            with undone(site, snapshot) as remote_rows:
+                remote = site.through(server.url, token).run(*words)
+            assert VOLATILE.sub("", str(remote)) == VOLATILE.sub("", str(local)), case
+            assert (local.status == 0, local_rows) == (is_allowed, rest_rows), case
+            assert remote_rows[-1:] == rest_rows or asker == "stranger", case
+            if not is_allowed:
+                assert json.loads(local.stderr)["reason"] == response.json()["reason"], case
