@@ -2,13 +2,16 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
 
-.PHONY: demo test bench bench-scale drill-ha drill-faults lint format lock reference screenshots
+.PHONY: demo test test-slow bench bench-scale drill-ha drill-faults lint format lock reference screenshots
 
 demo: .venv-local/installed
 	.venv-local/bin/ql3 demo $(ARGS)
 
 test: $(VENV)/installed
-	$(BIN)/python -m pytest --numprocesses auto $(ARGS)
+	$(BIN)/python -m pytest --numprocesses auto -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/installed
+	$(BIN)/python -m pytest --numprocesses auto -m slow $(ARGS)
 
 drill-ha: $(VENV)/installed
 	$(BIN)/python -m drills.failover
