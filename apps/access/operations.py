@@ -248,7 +248,7 @@ class Invite(Operation[Invitation]):
     def remark(self, done: Invitation) -> str:
         text = f"Give this link to {done.name} alone. It works once, until {done.expires_at}."
         if done.url.startswith(f"{DEFAULT_URL}/"):
-            text += "\nIf the server is reached at another address, set QL3_PUBLIC_URL."
+            text += "\nIf the server is reached at another address, set QL3_PUBLIC_URL on it."
         return text
 
 

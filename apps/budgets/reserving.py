@@ -78,7 +78,8 @@ def _check_it_could_fit(run: Run, limit: Budget) -> None:
     """No wait helps a call that is too large for the whole budget."""
     if limit.max_calls == 0:
         message = f"A budget of 0 calls per {limit.window} stops every call."
-        raise Refusal(Reason.BUDGET_EXHAUSTED, message, hint=suggest_in_project("budget show"))
+        hint = suggest_in_project("budget show", lead="An admin can see it:")
+        raise Refusal(Reason.BUDGET_EXHAUSTED, message, hint=hint)
     if limit.max_tokens is not None and run.charged_tokens > limit.max_tokens:
         need, ceiling = f"use {run.charged_tokens} tokens", f"{limit.max_tokens} tokens"
     elif limit.max_cost_micros is not None and (run.cost_micros or 0) > limit.max_cost_micros:
@@ -112,6 +113,6 @@ def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
         Reason.BUDGET_EXHAUSTED,
         f"{whose} budget of {ceiling} per {limit.window} {detail}. "
         f"It resets at {format_time(resets_at_ms)}.",
-        hint=suggest_in_project("budget show", lead=f"{advice}To see what was used:"),
+        hint=suggest_in_project("budget show", lead=f"{advice}An admin can see what was used:"),
         retry_after_seconds=(resets_at_ms - run.admitted_at_ms) // SECOND_MS + 1,
     )

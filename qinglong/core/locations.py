@@ -42,8 +42,8 @@ def login_path() -> Path:
 
 
 def has_root() -> bool:
-    """One that cannot be opened counts too."""
+    """One that is named but missing counts too, and so does one that cannot be opened."""
     try:
-        return any(root_folder().iterdir())
+        return bool(os.environ.get("QL3_ROOT")) or any(root_folder().iterdir())
     except OSError as error:
         return not isinstance(error, FileNotFoundError)

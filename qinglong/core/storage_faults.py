@@ -68,7 +68,8 @@ def describe_fault(error: Error) -> StorageFault:
     code = _code_of(error)
     if connection.vendor == "sqlite" and not paths().database.exists():
         restoring = suggest("restore FILE", lead="If it is lost, move the root aside, then:")
-        hint = restoring if paths().credential.exists() else suggest("init")
+        lead = "To work on a server, set QL3_URL or use `ql3 login URL`. To work on this machine:"
+        hint = restoring if paths().credential.exists() else suggest("init", lead=lead)
         return StorageFault("This root has no database.", hint=hint)
     if is_bad_statement(error):
         return StorageFault("The database's schema is not up to date.", hint=suggest("migrate"))

@@ -134,3 +134,16 @@ def test_in_a_browser_by_way_of_signing_in(site, server, laptop):
         page.get_by_role("button", name="Approve").click()
 
         assert "installation owner" in command.finish().stdout
+
+
+@pytest.mark.sqlite
+def test_a_missing_url_or_root_never_sends_a_command_elsewhere(site, server, laptop, service):
+    with Visitor(server) as browser:
+        log_in(laptop, server, browser.enrol(site, "owner"))
+    site.ok("access", "grant", "li", "viewer")
+    assert laptop.ok("access", "invite", "li")["url"].startswith(f"{server.url}/admin/")
+
+    for machine in (laptop, site):
+        assert "QL3_URL is empty" in machine.through("", service.token).run("whoami").stderr
+    laptop.environment["QL3_ROOT"] = str(laptop.folder / "unmounted")
+    assert laptop.run("package", "list").status == 1

@@ -21,7 +21,8 @@ every command takes:
 | `--project ID` | The project. Default: `QL3_PROJECT`, or `default`. |
 | `--credential FILE` | Who you are. Default: `credential.json` in the root. |
 
-Most commands also [work on a server](remote.md). [Running prompts](running.md#exit-statuses) lists \
+Most commands also [work on a server](remote.md). \
+[Running prompts](running.md#exit-statuses) lists \
 the exit statuses.
 """
 

@@ -15,7 +15,6 @@ if TYPE_CHECKING:
 
 # These must see the server's tables too, where the server is installed.
 _NEEDS_EVERY_TABLE = {"init", "migrate", "serve", "restore", "doctor"}
-_MAKES_A_ROOT = {"init", "restore"}
 
 
 def run_command(name: str, arguments: list[str]) -> Exit:
@@ -38,10 +37,11 @@ def run_command(name: str, arguments: list[str]) -> Exit:
 
 def _backend_for(name: str) -> "type[LocalBackend | RemoteBackend]":
     """A stored login never beats a root, so that logging in cannot redirect a host's cron jobs."""
-    is_making_a_root = name in _MAKES_A_ROOT and os.environ.get("QL3_ROOT")
-    by_login = os.path.lexists(login_path()) and not (is_making_a_root or has_root())
+    by_login = os.path.lexists(login_path()) and not has_root()
+    # With a token and no URL, acting as the root's owner would be the worst guess.
+    by_variable = os.environ.get("QL3_URL") or os.environ.get("QL3_TOKEN")
     # The tour has a root of its own.
-    if name == "demo" or not (os.environ.get("QL3_URL") or by_login):
+    if name == "demo" or not (by_variable or by_login):
         return LocalBackend
     with loading():
         from apps.doors.remote.backend import RemoteBackend

@@ -9,6 +9,7 @@ from typing import NoReturn
 
 import msgspec
 
+from apps.access.operations import DEFAULT_URL, Invitation
 from apps.access.tokens import Token, read_credential_file
 from apps.doors.remote.performing import perform_on
 from apps.doors.remote.server import NoAnswer, Server, checked_url
@@ -39,15 +40,19 @@ class RemoteBackend(ExitStack):
         self._uses_login = False
 
     def caller_on_host(self) -> NoReturn:
-        if os.environ.get("QL3_URL"):
-            hint = "Run it on the server's host, with QL3_URL unset."
+        if os.environ.get("QL3_URL") or os.environ.get("QL3_TOKEN"):
+            hint = "Run it on the server's host, with QL3_URL and QL3_TOKEN unset."
         else:
             hint = "Run it on the server's host. For a root on this machine, set QL3_ROOT."
         raise invalid("That command runs on the host, and this `ql3` works on a server.", hint=hint)
 
     def perform(self, asked: Operation[Done]) -> Done:
         with self._naming_the_login():
-            return perform_on(self._server, asked)
+            done = perform_on(self._server, asked)
+        # A server with no public URL knows only its default address.
+        if isinstance(done, Invitation) and done.url.startswith(f"{DEFAULT_URL}/"):
+            done.url = self._server.url + done.url.removeprefix(DEFAULT_URL)
+        return done
 
     def execute(
         self, request: Request, on_text: Callable[[str], None], interruptible: Interruptible
@@ -70,11 +75,12 @@ class RemoteBackend(ExitStack):
         url, text = os.environ.get("QL3_URL", ""), os.environ.get("QL3_TOKEN", "").strip()
         if self._credential_file:
             text = read_credential_file(self._credential_file).text
-        if not (url and text) and (login := read_login()):
-            # A login goes only to the server that gave it.
-            if not text and url.strip().rstrip("/") in ("", login.url):
-                text, self._uses_login = login.token, True
-            url = url or login.url
+        if text and not url:
+            hint = "Set QL3_URL to its server. To do without it, unset QL3_TOKEN."
+            raise invalid("A token is given, and QL3_URL is empty.", hint=hint)
+        # A login goes only to the server that gave it.
+        if not text and (login := read_login()) and url.strip().rstrip("/") in ("", login.url):
+            url, text, self._uses_login = login.url, login.token, True
         if (token := Token.parse(text)) is None:
             problem = (
                 "QL3_TOKEN holds no QingLong token."
@@ -125,7 +131,10 @@ class RemoteBackend(ExitStack):
             stream=request.stream,
         )
         # Always as events, whose comments keep proxies from hanging up on a slow model.
-        path, accept = f"/api/v3/projects/{self.project_id}/runs", {"accept": "text/event-stream"}
+        path, accept = (
+            f"/api/v3/projects/{self.project_id}/executions",
+            {"accept": "text/event-stream"},
+        )
         server = self._server
         try:
             with server.request("POST", path, body=body, headers=accept) as response:

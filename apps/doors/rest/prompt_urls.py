@@ -11,7 +11,7 @@ _EXECUTIONS = "packages/<package_name>/prompts/<prompt_id>/executions"
 
 urlpatterns = [
     path(_EXECUTIONS, ExecuteView.as_view(), name="execute"),
-    path("runs", RunView.as_view(), name="run"),
+    path("executions", RunView.as_view(), name="run"),
     path("openai/v1/responses", ResponsesView.as_view(), name="openai"),
     path(f"{_EXECUTIONS}/<request_id>", StatusView.as_view(), name="status"),
     path(f"{_EXECUTIONS}/<request_id>/output", OutputView.as_view(), name="output"),
