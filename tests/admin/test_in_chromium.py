@@ -11,6 +11,8 @@ from tests.support.admin import (
 )
 from tests.support.server import PROJECT
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def page():

@@ -205,6 +205,7 @@ def test_a_prompts_own_settings_beat_the_defaults_and_the_callers_beat_both(site
     assert sent == [("org/y", 0.3, 50), ("m1", 0, 50)]
 
 
+@pytest.mark.slow
 class TestLive:
     @pytest.fixture
     def live(self, bare_site, real_model):

@@ -190,6 +190,7 @@ def test_missing_triggers(bare_site):
     assert_mended_by_its_fix(bare_site, only_fault(bare_site, "triggers"))
 
 
+@pytest.mark.slow
 def test_replication_and_logins(postgres_programs, tmp_path):
     with Cluster(fsync="off") as primary, Cluster(fsync="off") as standby:
         site = Site(tmp_path, primary.create().url())

@@ -3,6 +3,7 @@
 import re
 
 import anyio
+import pytest
 from mcp import Client, StdioServerParameters
 
 from tests.support.admin import Visitor
@@ -10,6 +11,8 @@ from tests.support.installs import install
 from tests.support.provider import ANSWER
 from tests.support.server import Server
 from tests.support.site import Site
+
+pytestmark = pytest.mark.slow
 
 
 def installed_site(folder, provider, extra, database_url=None):

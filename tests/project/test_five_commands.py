@@ -12,6 +12,8 @@ from tests.support.installs import install
 from tests.support.provider import ANSWER
 from tests.support.site import CHECKOUT, KEY, SCRIPTS, clean_environment
 
+pytestmark = pytest.mark.slow
+
 
 def follow_readme(folder, scripts, url, key, model, *, extra_flags=""):
     """Run the commands that follow the install, against the given provider."""

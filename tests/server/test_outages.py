@@ -7,6 +7,8 @@ from tests.support.provider import ANSWER
 from tests.support.server import PROMPTS, Server
 from tests.support.site import Site
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def primary(postgres_programs):

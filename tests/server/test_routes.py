@@ -143,6 +143,7 @@ def test_a_chunked_body_is_read(api):
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_slow_senders_are_refused_and_hold_up_nobody(server, api, service):
     head = (
         f"POST {EXECUTIONS} HTTP/1.1\r\nhost: x\r\nauthorization: Bearer {service.token}\r\n"
@@ -238,6 +239,7 @@ def test_nothing_said_reaches_the_log_the_disk_or_an_error(site, server, api, se
 
 
 @pytest.mark.sqlite
+@pytest.mark.slow
 def test_a_real_model_answers_over_http(site, api, real_model):
     url, key, model = real_model
     site.ok(

@@ -39,8 +39,7 @@ def assert_old_access_holds(server, released):
         assert api.execute("refused").status_code == 401
     with Visitor(server) as browser:
         browser.cookies = released.reviewer.cookies
-        assert browser.page("audit/").status_code == 200
-    with Visitor(server) as browser:
+        assert browser.page("audit/").is_redirect
         browser.sign_in("reviewer", released.reviewer.app.next_code())
         assert browser.is_signed_in
 

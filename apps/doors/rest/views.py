@@ -42,7 +42,7 @@ class GuardedView(APIView):
 
     def initial(self, request: Request, *args: Any, **kwargs: Any) -> None:
         super().initial(request, *args, **kwargs)
-        if hasattr(self, str(request.method).lower()) and (
+        if request.method in self.allowed_methods and (
             problem := self._malformed(request._request)
         ):
             with self.screening():
