@@ -60,21 +60,21 @@ def charged_runs(
 ) -> QuerySet[Run]:
     first_id = max(Run.first_id_at(starts_at_ms), UUID(int=after_id.int + 1 if after_id else 0))
     runs = Run.objects.filter(id__gte=first_id, id__lt=Run.first_id_at(ends_at_ms))
-    return _of_project(runs, project_id).exclude(spent=Spent.NO)
+    return of_project(runs, project_id).exclude(spent=Spent.NO)
 
 
 def forgiven_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
     ids = Forgiveness.objects.filter(
         run_id__gte=Run.first_id_at(starts_at_ms), run_id__lt=Run.first_id_at(ends_at_ms)
     )
-    return _of_project(Run.objects.filter(id__in=ids.values("run_id")), project_id)
+    return of_project(Run.objects.filter(id__in=ids.values("run_id")), project_id)
 
 
 def use_from(totals: Mapping[str, Any]) -> Use:
     return Use(*(int(totals[name]) for name in TOTALS))
 
 
-def _of_project(runs: QuerySet[Run], project_id: str) -> QuerySet[Run]:
+def of_project(runs: QuerySet[Run], project_id: str) -> QuerySet[Run]:
     """The Concat keeps a planner off the index of all the runs that the project has ever had."""
     return runs.alias(owner=Concat("project_id", Value(""))).filter(owner=project_id)
 
@@ -92,7 +92,7 @@ def _read(run: Run) -> tuple[dict[Scope, Use], list[tuple[int, int, Use]]]:
 
 def _add_up(run: Run, scopes: set[Scope]) -> None:
     # With the open runs locked, each settling either ended before the sum or will find the tally.
-    open_runs = _of_project(Run.objects.filter(status=RunStatus.RUNNING), run.project_id)
+    open_runs = of_project(Run.objects.filter(status=RunStatus.RUNNING), run.project_id)
     list(open_runs.order_by("deadline_at_ms", "id").select_for_update().values_list("id"))
     tallies = Tally.objects.filter(project_id=run.project_id)
     tallies.filter(ends_at_ms__lt=run.admitted_at_ms - HOUR_MS).delete()

@@ -79,6 +79,7 @@ class Failure(Refusal):
         retry_after_seconds: int | None = None,
         usage: Usage | None = None,
         is_free: bool = False,
+        is_providers_fault: bool = False,
     ) -> None:
         super().__init__(
             reason, message, hint=hint, spent=spent, retry_after_seconds=retry_after_seconds
@@ -86,10 +87,19 @@ class Failure(Refusal):
         self.usage = usage
         # The id is used up, but providers do not bill for their own faults.
         self.is_free = is_free
+        # Nothing in the request caused it, so the next call is likely to fail too.
+        self.is_providers_fault = is_providers_fault or is_free
 
 
 class OutputLimitReached(Failure):
     """The model ran, and used up its tokens before there was an answer to give."""
+
+
+class PromptTooLong(Failure):
+    """Nothing was spent, so a shorter prompt may follow."""
+
+    # The model's limit over the prompt's size, if the provider named both.
+    share_that_fits: float | None = None
 
 
 class UnexplainedFailure(Failure):
@@ -108,7 +118,8 @@ def error_inside_reply(reply: Reply) -> Failure:
 
 
 def cut_short() -> Failure:
-    return Failure(Reason.OUTCOME_UNKNOWN, "The provider's stream ended before the answer did.")
+    message = "The provider's stream ended before the answer did."
+    return Failure(Reason.OUTCOME_UNKNOWN, message, is_providers_fault=True)
 
 
 def with_user_message(messages: list[Message]) -> list[Message]:

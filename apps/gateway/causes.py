@@ -4,6 +4,7 @@ To teach it a new error, add a phrase or a label to a sign, or a sign to `SIGNS`
 """
 
 from collections.abc import Callable, Collection
+from fnmatch import fnmatch
 from typing import Literal
 
 import msgspec
@@ -74,8 +75,11 @@ GENERATION_REJECTED = Cause(
     Reason.OUTCOME_UNKNOWN,
 )
 FILTERED = Cause("blocked the request with a content filter", reason=Reason.OUTCOME_UNKNOWN)
-TOO_LONG = Cause("finds the prompt too long", lambda call: _SEND_LESS)
-TOO_LONG_AND_BILLED = msgspec.structs.replace(TOO_LONG, reason=Reason.OUTCOME_UNKNOWN)
+TOO_LONG = Cause(
+    "finds the prompt too long",
+    lambda call: f"{_SEND_LESS} Or add --fit tail, which cuts the longest value until it fits.",
+)
+TOO_LONG_AND_BILLED = Cause(TOO_LONG.problem, lambda call: _SEND_LESS, Reason.OUTCOME_UNKNOWN)
 LIMIT_TOO_HIGH = Cause(
     "allows {model} fewer output tokens than were asked for",
     lambda call: "Lower --max-output-tokens, or maxOutputTokens in the prompt.",
@@ -227,3 +231,11 @@ SIGNS = [
     Sign(NO_ACCESS, statuses=[403]),
     Sign(NO_SUCH_API, statuses=[404, 405]),
 ]
+
+
+def fails_every_call(message: str) -> bool:
+    """Whether our message about a rejection blames the provider's set-up, and not one input."""
+    causes = [WRONG_KEY, NO_CREDIT, NO_ACCESS, PROXY_REFUSES, UNKNOWN_MODEL, NO_SUCH_API]
+    causes += [LIMIT_TOO_HIGH, NO_TEMPERATURE, NO_SCHEMA, OTHER_LIMIT_FIELD, NEEDS_STREAM]
+    about_first_call = message.partition("(HTTP")[0]
+    return any(fnmatch(about_first_call, f"*{each.problem.format(model='*')}*") for each in causes)

@@ -146,7 +146,7 @@ class ProviderCall:
             return self._late(sent=connection.sent)
         if connection.sent:
             message = f"The connection to provider {name} broke. The model may have run."
-            return Failure(Reason.OUTCOME_UNKNOWN, message)
+            return Failure(Reason.OUTCOME_UNKNOWN, message, is_providers_fault=True)
         problem = "cannot be reached" + (" through its proxy" if self._route.proxy_url else "")
         hint = suggest(
             "provider update", name, "--proxy", "URL", lead="Check its URL. To go through a proxy:"

@@ -1,6 +1,7 @@
 """A provider's errors, in our own words: its text can quote the key or the prompt."""
 
 import math
+import re
 import time
 from collections.abc import Mapping
 from email.utils import parsedate_to_datetime
@@ -9,13 +10,21 @@ from typing import Any
 
 import msgspec
 
-from apps.gateway.calls import Call, Failure, OutputLimitReached, UnexplainedFailure, Usage
+from apps.gateway.calls import (
+    Call,
+    Failure,
+    OutputLimitReached,
+    PromptTooLong,
+    UnexplainedFailure,
+    Usage,
+)
 from apps.gateway.causes import (
     GENERATION_REJECTED,
     NO_SUCH_API,
     OUTPUT_LIMIT_REACHED,
     OVERLOADED,
     SIGNS,
+    TOO_LONG,
     Cause,
     Sign,
 )
@@ -27,6 +36,7 @@ MAX_RETRY_AFTER_SECONDS = 3600
 _OVERLOAD_STATUSES = {503, 529}
 # The provider gave up waiting, perhaps for its own model.
 _TIMEOUT_STATUSES = {408, 499}
+_TOKEN_COUNT = re.compile(r"\b([1-9][0-9]{2,7})(?= (?:input )?tokens| maximum)")
 
 
 class ProviderError(msgspec.Struct, frozen=True):
@@ -122,6 +132,10 @@ def _named(
         message += " The model may have run."
         kind = OutputLimitReached if cause is OUTPUT_LIMIT_REACHED else Failure
         return kind(cause.reason, message, hint=cause.fix(call), usage=error.usage)
+    if cause is TOO_LONG:
+        too_long = PromptTooLong(cause.reason, message, spent=Spent.NO, hint=cause.fix(call))
+        too_long.share_that_fits = _share_that_fits(error.text)
+        return too_long
     return Failure(
         cause.reason,
         message,
@@ -129,6 +143,12 @@ def _named(
         hint=cause.fix(call),
         retry_after_seconds=retry_after_seconds if cause.reason in TEMPORARY_REASONS else None,
     )
+
+
+def _share_that_fits(text: str) -> float | None:
+    """Providers name the limit and the size first, in either order."""
+    counts = [int(each) for each in _TOKEN_COUNT.findall(text)[:2]]
+    return min(counts) / max(counts) if len(set(counts)) == 2 else None
 
 
 def _retry_after_seconds(headers: Mapping[str, str]) -> int | None:

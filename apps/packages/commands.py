@@ -43,7 +43,9 @@ def preview(options: Namespace, backend: Backend) -> Report:
     values = GivenValues(options)(prompt.parameters)
     messages = render(package, prompt, values, max_bytes=MAX_BODY_BYTES)
     shown = [f"[{each.role}]\n" + each.content.strip("\n") for each in messages]
-    return Report({"messages": messages}, "\n\n".join(shown))
+    size = sum(len(each.content.encode()) for each in messages)
+    document = {"messages": messages, "bytes": size}
+    return Report(document, "\n\n".join(shown), remark=f"It renders to {size:,} bytes.")
 
 
 @command("package pack DIR")

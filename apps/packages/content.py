@@ -6,6 +6,8 @@ import msgspec
 
 from qinglong.core.documents import Document
 
+MAX_FALLBACKS = 8
+
 
 class Parameter(Document, kw_only=True):
     name: str
@@ -41,6 +43,10 @@ class Prompt(Document, kw_only=True):
     model: str | None = None
     max_output_tokens: int | None = None
     temperature: float | None = None
+    # Each is named as `model` is. With None the project's apply.
+    fallback: list[str] | None = None
+    # Whether callers are kept from changing the model and its settings.
+    locked: bool = False
 
     @property
     def output_schema(self) -> dict[str, Any] | None:

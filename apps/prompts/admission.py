@@ -1,5 +1,6 @@
-"""Admitting a plan: the one transaction that checks all authority again and claims the id."""
+"""Admitting a step: one transaction that checks all authority again, and claims or keeps the id."""
 
+import copy
 import secrets
 import uuid
 
@@ -11,18 +12,35 @@ from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.budgets.limits import quota_of
 from apps.budgets.reserving import charge, check_budgets, upper_bound
+from apps.prompts.documents import EarlierStep
 from apps.prompts.models import Run
 from apps.prompts.planning import Plan
 from apps.prompts.receipts import admission_receipt
 from apps.prompts.settlement import settle_failure
-from apps.prompts.statements import queue_terms_query, terms_from
+from apps.prompts.statements import Terms, queue_terms_query, terms_from
 from apps.providers.models import Price
+from apps.providers.resting import claim_probe
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from apps.secrets.provider_keys import require_usable
 from qinglong.core.clock import now_ms
-from qinglong.core.database import Lock, UnconfirmedCommit, durable_transaction, lock_authority
-from qinglong.core.refusals import Spent
+from qinglong.core.database import (
+    Lock,
+    UnconfirmedCommit,
+    durable_transaction,
+    lock_authority,
+    lock_budget,
+)
+from qinglong.core.refusals import Refusal, Spent
 from qinglong.core.statements import insert
+
+_STEP_COLUMNS = (
+    "provider",
+    "model",
+    "charged_tokens",
+    "cost_micros",
+    "earlier_steps_json",
+    "left_out_bytes",
+)
 
 
 class Admitted(msgspec.Struct, frozen=True):
@@ -34,7 +52,7 @@ class Admitted(msgspec.Struct, frozen=True):
 
 
 class Overtaken(Exception):
-    """Another request took the id, or the package moved on. Look again from the start."""
+    """Another request took the id or the probe, or the package moved on."""
 
 
 def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
@@ -51,7 +69,44 @@ def admit(action: Action, plan: Plan, *, attempt: int) -> Admitted:
     return admitted
 
 
+def admit_next_step(action: Action, run: Run, plan: Plan, failure: Refusal) -> Admitted:
+    """One commit ends the step that failed and begins the next, so the id is never free."""
+    moved = copy.copy(run)
+    ended = EarlierStep(run.provider, run.model, failure.reason, failure.message, now_ms())
+    steps = [*run.earlier_steps, ended]
+    moved.earlier_steps_json = msgspec.json.encode(steps).decode()
+    moved.provider, moved.model = plan.choice
+    moved.left_out_bytes = plan.left_out_bytes
+    with durable_transaction():
+        terms, binding = _check_authority(action, plan)
+        action.detail = f"step={len(steps) + 1} model={plan.choice}"
+        action.record_allowed("next_step")
+        charge(moved, upper_bound(plan.call), terms.price)
+        # Before the run's row, since whoever adds up a tally takes them in that order.
+        lock_budget(run.project_id)
+        columns = {name: getattr(moved, name) for name in _STEP_COLUMNS}
+        if not Run.objects.filter(id=run.id, finished_at_ms=None).update(**columns):
+            raise Overtaken
+        _reserve(moved, plan, terms)
+    for name, value in columns.items():
+        setattr(run, name, value)
+    return Admitted(run, plan, binding, terms.route, terms.price)
+
+
 def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
+    terms, binding = _check_authority(action, plan)
+    run = _new_run(plan, attempt, action.decision.subject.id, action.record_allowed().event_id)
+    charge(run, upper_bound(plan.call), terms.price)
+    try:
+        insert(run, wait=True)
+    except IntegrityError:
+        raise Overtaken from None
+    _reserve(run, plan, terms)
+    insert(admission_receipt(run))
+    return Admitted(run, plan, binding, terms.route, terms.price)
+
+
+def _check_authority(action: Action, plan: Plan) -> tuple[Terms, ProviderBinding]:
     target, provider = plan.request.target, plan.call.provider
     lock_authority(target.project_id, Lock.SHARED)
     terms_query = queue_terms_query(plan)
@@ -66,15 +121,13 @@ def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     binding = require_usable(
         terms.binding, project_id=target.project_id, provider=provider.name, origin=provider.origin
     )
-    run = _new_run(plan, attempt, decision.subject.id, action.record_allowed().event_id)
-    charge(run, upper_bound(plan.call), terms.price)
-    try:
-        insert(run, wait=True)
-    except IntegrityError:
-        raise Overtaken from None
-    check_budgets(run, plan.policy, [*terms.budgets, *quota_of(target.project_id, plan.policy)])
-    insert(admission_receipt(run))
-    return Admitted(run, plan, binding, terms.route, terms.price)
+    if plan.probe and not claim_probe(plan.probe, until_ms=now_ms() + plan.request.timeout_ms):
+        raise Overtaken
+    return terms, binding
+
+
+def _reserve(run: Run, plan: Plan, terms: Terms) -> None:
+    check_budgets(run, plan.policy, [*terms.budgets, *quota_of(run.project_id, plan.policy)])
 
 
 def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UUID) -> Run:
@@ -92,6 +145,7 @@ def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UU
         prompt_id=plan.request.target.prompt_id,
         provider=plan.call.provider.name,
         model=plan.call.model,
+        left_out_bytes=plan.left_out_bytes,
         digest_key_id=plan.digest_key_id,
         request_digest=plan.request_digest,
         retry_digest=plan.retry_digest,

@@ -1,25 +1,21 @@
-"""The commands of `ql3 prompt` that print an answer."""
+"""The commands of `ql3 prompt` that give answers."""
 
 import sys
 import uuid
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
-from collections.abc import Callable
-from typing import Protocol
+from pathlib import Path
 
 from apps.packages.command_line import GivenValues, add_parameter_options
-from apps.prompts.operations import Executed, ReadAnswer
-from apps.prompts.requests import Interruptible, Request, Target
+from apps.prompts.operations import ReadAnswer
+from apps.prompts.options import ExecutingBackend, add_call_options, call_settings
+from apps.prompts.requests import Request, Target
 from apps.prompts.terminal.answers import AnswerPrinter, report_on_answer
 from apps.prompts.terminal.running import execute_from_shell
-from qinglong.core.arguments import duration_ms, positive_integer
+from qinglong.core.arguments import argument, duration_ms, one_of, positive_integer
 from qinglong.core.commands import Backend, command, read_input
 from qinglong.core.reports import Exit, Report, tell
 
-
-class ExecutingBackend(Backend, Protocol):
-    def execute(
-        self, request: Request, on_text: Callable[[str], None], interruptible: Interruptible
-    ) -> Executed: ...
+MAX_CONCURRENCY = 64
 
 
 def _add_execute_options(parser: ArgumentParser) -> None:
@@ -28,23 +24,13 @@ def _add_execute_options(parser: ArgumentParser) -> None:
     parser.add_argument(
         "--request-id", metavar="ID", help="one id runs the model at most once (default: a new id)"
     )
-    parser.add_argument("--provider", metavar="P", help="default: the prompt's or the project's")
-    parser.add_argument("-m", "--model", metavar="M", help="its name at the provider")
+    add_call_options(parser)
     parser.add_argument(
-        "--max-output-tokens",
-        type=positive_integer,
-        metavar="N",
-        help="default: the prompt's, or 4096",
-    )
-    parser.add_argument("--temperature", type=float, metavar="T", help="from 0 to 2")
-    parser.add_argument(
-        "--timeout", type=duration_ms, default="120s", metavar="DURATION", help="default: 120s"
-    )
-    parser.add_argument(
-        "--keep",
+        "--retry-for",
         type=duration_ms,
+        default=0,
         metavar="DURATION",
-        help="keep the answer, encrypted, for 1h to 365d",
+        help="while nothing is spent, wait and try again for this long",
     )
     parser.add_argument(
         "--stream",
@@ -66,7 +52,12 @@ def execute(options: Namespace, backend: ExecutingBackend) -> Report:
     printer = AnswerPrinter(outlives_reader=request.keep_ms is not None)
     try:
         live = request.stream and not options.json
-        executed = execute_from_shell(backend.execute, request, printer.write if live else None)
+        executed = execute_from_shell(
+            backend.execute,
+            request,
+            printer.write if live else None,
+            retry_for_ms=options.retry_for,
+        )
         if executed.result and not (options.json or printer.started):
             printer.write(executed.result.text)
     finally:
@@ -78,6 +69,50 @@ def execute(options: Namespace, backend: ExecutingBackend) -> Report:
         return report_on_answer(executed.document(), executed.result)
     remark = f"Request {request_id} already succeeded, and its answer was not kept."
     return Report(executed.document(), exit=Exit.ALREADY_DONE, remark=remark)
+
+
+@command(
+    "prompt batch",
+    argument("target", metavar="PACKAGE/PROMPT"),
+    one_of(
+        argument(
+            "--input", metavar="FILE", help="an object of parameters on each line; - is stdin"
+        ),
+        argument(
+            "--files", nargs="+", metavar="NAME PATH", help="a parameter, then a file for each item"
+        ),
+        required=True,
+    ),
+    argument("--out", type=Path, required=True, metavar="FILE", help="gets a line for each item"),
+    argument(
+        "--concurrency",
+        type=positive_integer,
+        default=8,
+        metavar="N",
+        help=f"calls at once, up to {MAX_CONCURRENCY} (default: 8)",
+    ),
+    argument(
+        "--retry-for",
+        type=duration_ms,
+        default="2m",
+        metavar="DURATION",
+        help="how long an item waits for a busy provider, before the batch stops (default: 2m)",
+    ),
+    add_parameter_options,
+    add_call_options,
+)
+def batch(options: Namespace, backend: ExecutingBackend) -> Report:
+    """Run a prompt for many items. The same command again resumes, and pays for none twice.
+
+    Values from -p and --file serve every item that has none of its own.
+    """
+    if options.concurrency > MAX_CONCURRENCY:
+        options.parser.error(f"--concurrency is at most {MAX_CONCURRENCY}")
+    if options.files and len(options.files) < 2:
+        options.parser.error("--files takes a parameter's name, and then the files")
+    from apps.prompts.batches.running import run_batch
+
+    return run_batch(options, backend)
 
 
 @command("prompt output PACKAGE/PROMPT REQUEST_ID", like=ReadAnswer)
@@ -99,11 +134,6 @@ def _request(options: Namespace, project_id: str) -> Request:
         # An empty id is refused: it is an unset shell variable, and a fresh id would bill twice.
         request_id=str(uuid.uuid4()) if options.request_id is None else options.request_id,
         parameters=GivenValues(options),
-        provider=options.provider,
-        model=options.model,
-        max_output_tokens=options.max_output_tokens,
-        temperature=options.temperature,
-        timeout_ms=options.timeout,
-        keep_ms=options.keep,
+        **call_settings(options),
         stream=on_terminal if options.stream is None else options.stream,
     )

@@ -109,3 +109,13 @@ class Catalog(Output, tag_field="schema", tag="qinglong/plugin-package-prompt-ca
 def opening(operation: str) -> dict[str, object]:
     """How each JSON result of QingLong's local command begins."""
     return {"schemaVersion": 1, "operation": operation}
+
+
+class EarlierStep(Output):
+    """A call that was turned away, and so spent nothing."""
+
+    provider: Annotated[str, about("The provider that was called.")]
+    model: Annotated[str, about("The model that was asked.")]
+    reason: Annotated[str, about("Why it failed.")]
+    message: Annotated[str, about("The same, in words.")]
+    ended_at_ms: Annotated[int, about("When the next step began, in ms since the epoch.")]

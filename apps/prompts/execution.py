@@ -1,7 +1,8 @@
-"""Running a prompt at most once: authenticate, replay or plan, admit, call, settle."""
+"""Running a prompt at most once: authenticate, replay or plan, take steps, settle."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing, nullcontext
+from typing import NamedTuple
 
 from apps.access.callers import Caller
 from apps.access.feature import require_ai_active
@@ -13,7 +14,7 @@ from apps.gateway.causes import reasoning_first_fix
 from apps.gateway.client import ProviderCall
 from apps.packages.answers import check_answer
 from apps.packages.publications import current_from, queue_head_query, require_in_reach
-from apps.prompts.admission import Admitted, Overtaken, admit
+from apps.prompts.admission import Admitted, Overtaken
 from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
 from apps.prompts.planning import Plan, plan_execution
@@ -24,6 +25,7 @@ from apps.prompts.retries import as_first_sent
 from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
 from apps.prompts.statements import lookup_request
 from apps.prompts.status import is_overdue, latest_attempt
+from apps.prompts.steps import Steps
 from apps.secrets.provider_keys import open_key
 from apps.secrets.routes import open_route
 from qinglong.core.database import release_connection
@@ -33,25 +35,34 @@ from qinglong.core.refusals import Reason, Refusal, Spent
 _MAX_LOOKS = 50
 
 
+class NextStep(NamedTuple):
+    """Says to a person why another call is being made."""
+
+    text: str
+
+
 def execute(
     caller: Caller,
     request: Request,
     *,
     on_text: Callable[[str], None],
     interruptible: Interruptible,
+    on_next_step: Callable[[str], None],
 ) -> Result:
     """Run `execution` to its end."""
-    steps = execution(
+    progress = execution(
         caller=caller,
         about=request.target,
         read_request=lambda: request,
         interruptible=interruptible,
     )
-    with closing(steps):
-        while not isinstance(step := next(steps), Result):
-            if isinstance(step, str):
-                on_text(step)
-        return step
+    with closing(progress):
+        while not isinstance(news := next(progress), Result):
+            if isinstance(news, str):
+                on_text(news)
+            elif isinstance(news, NextStep):
+                on_next_step(news.text)
+        return news
 
 
 def execution(
@@ -61,8 +72,8 @@ def execution(
     read_request: Callable[[], Request],
     interruptible: Interruptible = nullcontext,
     before_admitting: Callable[[Subject], None] = lambda subject: None,
-) -> Generator[Run | str | Result, None, None]:
-    """Yield the admitted Run, the answer's pieces, then the Result. A replay yields that alone.
+) -> Generator[Run | NextStep | str | Result, None, None]:
+    """Yield the Run, each NextStep, the answer's pieces, then the Result. A replay is that alone.
 
     `read_request` is called once the caller is known, so a stranger's input is never read.
     `about` is what the door knows before that: the target, or only the project's id.
@@ -75,10 +86,12 @@ def execution(
         yield begun
         return
     release_connection()
-    reply = yield from _call(begun, interruptible)
-    kept = settle_success(begun.run, reply, begun.price, begun.plan.request)
-    warning = _warning(begun.plan, reply, is_kept=kept is not None)
-    yield Result(begun.run, replayed=False, text=reply.text, kept=kept, warning=warning)
+    reply = yield from _call_until_answered(begun, interruptible)
+    last = begun.current
+    kept = settle_success(last.run, reply, last.price, last.plan.request)
+    begun.note_answer()
+    warning = _warning(last.plan, reply, is_kept=kept is not None)
+    yield Result(last.run, replayed=False, text=reply.text, kept=kept, warning=warning)
 
 
 def _begin(
@@ -86,7 +99,7 @@ def _begin(
     about: Target | str,
     read_request: Callable[[], Request],
     before_admitting: Callable[[Subject], None],
-) -> Admitted | Result:
+) -> Steps | Result:
     action = Action(
         caller,
         "prompt.execute",
@@ -113,7 +126,7 @@ def _begin(
 
 def _claim_or_replay(
     action: Action, request: Request, before_admitting: Callable[[Subject], None]
-) -> Admitted | Result:
+) -> Steps | Result:
     target = request.target
     package = (target.project_id, target.package_name)
     for _ in range(_MAX_LOOKS):
@@ -135,7 +148,7 @@ def _claim_or_replay(
         require_in_reach(action.decision, *package)
         plan = plan_execution(request, current_from(head_query, *package), reach)
         try:
-            return admit(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
+            return Steps(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:
             continue
     message = f"Other requests keep overtaking {request.request_id}."
@@ -151,28 +164,43 @@ def _look_back(request: Request) -> Run | None:
     return latest_attempt(project_id, request_id) if seen.id_was_used else None
 
 
-def _call(admitted: Admitted, interruptible: Interruptible) -> Generator[Run | str, None, Reply]:
-    run, plan, sending = admitted.run, admitted.plan, None
+def _call_until_answered(
+    steps: Steps, interruptible: Interruptible
+) -> Generator[Run | NextStep | str, None, Reply]:
+    run, sending = steps.current.run, None
     try:
         yield run
-        key, route = open_key(admitted.binding), open_route(admitted.route)
-        sending = ProviderCall(plan.call, key=key, route=route, deadline_at_ms=run.deadline_at_ms)
-        with interruptible(), closing(sending.pieces()) as pieces:
-            yield from pieces
-        _check_reply(plan, sending.reply)
+        while True:
+            try:
+                sending = _prepare_call(steps.current)
+                with interruptible(), closing(sending.pieces()) as pieces:
+                    yield from pieces
+                _check_reply(steps.current.plan, sending.reply)
+                return sending.reply
+            except Refusal as failure:
+                if isinstance(failure, UnexplainedFailure):
+                    failure.hint = _how_to_find_the_cause(steps.current.plan)
+                failure.spent = failure.spent or Spent.NO  # Unset only if the key did not open.
+                news = steps.go_on_after(failure, sending.reply if sending else None)
+            sending = None
+            release_connection()
+            yield NextStep(news)
     except Refusal as refusal:
-        if isinstance(refusal, UnexplainedFailure):
-            refusal.hint = _how_to_find_the_cause(plan)
-        refusal.spent = refusal.spent or Spent.NO  # It is unset only if the key did not open.
-        settle_failure(run, refusal, admitted.price)
+        settle_failure(run, refusal, steps.current.price)
         raise
     except BaseException:
         spent = Spent.MAYBE if sending and sending.sent else Spent.NO
         message = "The call was stopped before its answer was complete."
         stopped = Failure(Reason.OUTCOME_UNKNOWN, message, spent=spent)
-        settle_failure(run, stopped, admitted.price, cancelled=True)
+        settle_failure(run, stopped, steps.current.price, cancelled=True)
         raise
-    return sending.reply
+
+
+def _prepare_call(step: Admitted) -> ProviderCall:
+    key, route = open_key(step.binding), open_route(step.route)
+    return ProviderCall(
+        step.plan.call, key=key, route=route, deadline_at_ms=step.run.deadline_at_ms
+    )
 
 
 def _check_reply(plan: Plan, reply: Reply) -> None:

@@ -3,10 +3,12 @@
 import uuid
 from typing import Any
 
+import msgspec
 from django.db import models
 
 from apps.access.models import Identity, Project
 from apps.packages.models import Publication
+from apps.prompts.documents import EarlierStep
 from qinglong.core.refusals import Spent
 from qinglong.core.triggers import AppendOnly
 
@@ -32,7 +34,10 @@ _UNLOCKED: dict[str, Any] = {
 
 
 class Run(AppendOnly):
-    """One attempt at a request id, with its only step. Settling changes it, once."""
+    """One attempt at a request id: its claim, and its latest step. Settling ends it, once.
+
+    A step is one call to a provider. Only the last of a run can have spent anything.
+    """
 
     refuse_update_when = (
         "OLD.status <> 'running' OR NEW.id <> OLD.id OR NEW.project_id <> OLD.project_id "
@@ -59,6 +64,9 @@ class Run(AppendOnly):
     retry_digest = models.CharField(max_length=64, null=True)
     admitted_at_ms = models.BigIntegerField()
     deadline_at_ms = models.BigIntegerField()
+    earlier_steps_json = models.TextField(null=True)
+    # What `fit` took out of the latest step's values.
+    left_out_bytes = models.IntegerField(null=True)
 
     status = models.CharField(max_length=16, choices=RunStatus, default=RunStatus.RUNNING)
     spent = models.CharField(max_length=8, default=Spent.MAYBE)
@@ -110,6 +118,10 @@ class Run(AppendOnly):
         return uuid.UUID(int=at_ms << 80)
 
     @property
+    def earlier_steps(self) -> list[EarlierStep]:
+        return msgspec.json.decode(self.earlier_steps_json or "[]", type=list[EarlierStep])
+
+    @property
     def estimated(self) -> bool:
         return self.input_tokens is None and self.charged_tokens > 0
 
@@ -120,6 +132,7 @@ class Run(AppendOnly):
 
 # The runs that `Run.estimated` is true of.
 ESTIMATED = models.Q(input_tokens=None, charged_tokens__gt=0)
+UNPRICED = models.Q(cost_micros=None, charged_tokens__gt=0)
 
 
 class Receipt(AppendOnly):

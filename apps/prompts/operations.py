@@ -10,6 +10,7 @@ from apps.prompts.documents import (
     AnswerOrNone,
     Catalog,
     CatalogParameter,
+    EarlierStep,
     ExecutionStatus,
     ExecutionSummary,
     InvocationId,
@@ -147,6 +148,8 @@ class RunFacts(Output):
     charged_tokens: Annotated[int, about("What the budgets count.")]
     cost_micros: Annotated[int | None, about("In millionths. Null if the model had no price.")]
     estimated: Annotated[bool, about("Whether the charge is the reservation.")]
+    earlier_steps: Annotated[list[EarlierStep], about("The calls before the last, in order.")]
+    left_out_bytes: Annotated[int | None, about("What `fit` cut from the input, if anything.")]
 
     def describe_usage(self) -> str:
         cost = (
@@ -223,6 +226,8 @@ class ReadRun(AboutRun[RunState]):
         if run:
             outcome = ("spent", "reason", "usage", "costMicros", "estimated")
             document["execution"] |= {key: run[key] for key in outcome}
+            about_steps = ("earlierSteps", "leftOutBytes")
+            document["execution"] |= {key: run[key] for key in about_steps if run[key]}
         return document
 
     def describe(self, done: RunState) -> str:
@@ -235,7 +240,9 @@ class ReadRun(AboutRun[RunState]):
                 "reason": run.reason and f"{run.reason}: {run.message}",
                 "spent": run.spent,
                 "attempt": run.attempt,
+                **{f"step {n}": each.message for n, each in enumerate(run.earlier_steps, 1)},
                 "model": f"{run.model} of {run.provider}",
+                **({"left out": f"{run.left_out_bytes:,} bytes"} if run.left_out_bytes else {}),
                 "usage": run.describe_usage(),
                 "admitted": format_time(execution.admitted_at_ms),
                 "finished": execution.finished_at_ms and format_time(execution.finished_at_ms),

@@ -18,7 +18,9 @@ def confirm_replay(action: Action, request: Request, run: Run) -> None:
     if run.identity_id != action.decision.subject.id or not _is_same(request, run):
         raise Refusal(
             Reason.REQUEST_CONFLICT,
-            f"Request id {run.request_id} was already used for another request.",
+            f"Request id {run.request_id} was already used for another request: its caller, "
+            "prompt, parameters, provider, model, token limit, temperature, fit or time to keep "
+            "differs.",
             hint="Use a new request id.",
         )
     if run.status == RunStatus.RUNNING:

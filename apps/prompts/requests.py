@@ -3,7 +3,7 @@
 import uuid
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 
@@ -18,6 +18,8 @@ DEFAULT_TIMEOUT_MS = 2 * MINUTE_MS
 MAX_TIMEOUT_MS = 10 * MINUTE_MS
 
 Values = dict[str, Any]
+# Which end of a value to keep.
+Fit = Literal["head", "tail"]
 # A block that a signal, or a caller who leaves, may cut short.
 Interruptible = Callable[[], AbstractContextManager[object]]
 
@@ -65,6 +67,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     keep_ms: int | None = None
     retention_revision: str | None = None
     stream: bool = False
+    fit: Fit | None = None
+    may_fall_back: bool = True
     # From a client that retries by itself and sent no id: how often it has sent this before.
     earlier_sends: int | None = None
 
@@ -112,6 +116,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             values,
             choices,
             output,
+            *([self.fit] if self.fit else []),
         ]
         return msgspec.json.encode(sent, order="sorted")
 

@@ -31,6 +31,15 @@ class Result(msgspec.Struct, frozen=True):
             return "existing"
         return "resumed" if self.run.attempt > 1 else "executed"
 
+    @property
+    def full_warning(self) -> str | None:
+        """A replay, too, says what was left out."""
+        count = self.run.left_out_bytes
+        about_fit = (
+            f"To fit the model, {count:,} bytes of the input were left out." if count else ""
+        )
+        return " ".join(filter(None, [about_fit, self.warning])) or None
+
     def raise_if_failed(self) -> None:
         run = self.run
         if run.status != RunStatus.SUCCEEDED:
@@ -69,7 +78,7 @@ class Result(msgspec.Struct, frozen=True):
             result=self.answer(),
             output_artifact=self.reference() or UNSET,
             run=facts_of(run),
-            warning=self.warning or UNSET,
+            warning=self.full_warning or UNSET,
         )
 
 
@@ -99,11 +108,13 @@ def facts_of(run: Run) -> RunFacts:
         run.charged_tokens,
         run.cost_micros,
         run.estimated,
+        run.earlier_steps,
+        run.left_out_bytes,
     )
 
 
 def execution_of(run: Run) -> ExecutionSummary:
-    """A run has one step, so QingLong's counters follow from its status."""
+    """QingLong sees a run's last step alone, so its counters follow from the status."""
     running = run.status == RunStatus.RUNNING
     return ExecutionSummary(
         *run_ids(run),

@@ -63,5 +63,9 @@ def lost_runs() -> Q:
     return Q(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
 
 
+def failed_runs() -> Q:
+    return ~Q(status__in=[RunStatus.SUCCEEDED, RunStatus.RUNNING]) | lost_runs()
+
+
 def is_overdue(deadline_at_ms: int) -> bool:
     return deadline_at_ms + GRACE_MS <= now_ms()

@@ -7,13 +7,13 @@ import itertools
 import uuid
 from collections import defaultdict
 
-from django.db.models import Count, F, Q, QuerySet, Sum, TextField
+from django.db.models import Count, F, QuerySet, Sum, TextField
 from django.db.models.functions import Cast
 
 from apps.budgets.tallies import TOTALS
-from apps.prompts.models import ESTIMATED, Run, RunStatus, RunTotal, UseTotal
+from apps.prompts.models import ESTIMATED, UNPRICED, Run, RunTotal, UseTotal
 from apps.prompts.settlement import record_lost_runs
-from apps.prompts.status import lost_runs
+from apps.prompts.status import failed_runs
 from qinglong.core.batches import insert_unless_overtaken
 from qinglong.core.clock import DAY_MS, MINUTE_MS, now_ms
 from qinglong.core.refusals import Spent
@@ -27,7 +27,7 @@ LATEST_FAILURES = 5
 USE = {
     **TOTALS,
     "estimated_calls": Count("id", filter=ESTIMATED),
-    "unpriced_calls": Count("id", filter=Q(cost_micros=None, charged_tokens__gt=0)),
+    "unpriced_calls": Count("id", filter=UNPRICED),
 }
 
 
@@ -47,10 +47,11 @@ def totalled_through() -> uuid.UUID:
 
 
 def add_up_days(runs: QuerySet[Run]) -> list[RunTotal]:
-    failed = ~Q(status__in=[RunStatus.SUCCEEDED, RunStatus.RUNNING]) | lost_runs()
     by_day = runs.annotate(day=F("admitted_at_ms") / DAY_MS)
     failures = defaultdict(list)
-    for project_id, day, run_id in by_day.filter(failed).values_list("project_id", "day", "id"):
+    for project_id, day, run_id in by_day.filter(failed_runs()).values_list(
+        "project_id", "day", "id"
+    ):
         failures[project_id, day].append(run_id.hex)
     # The cast keeps SQLite from walking a whole index, just to get the groups in order.
     sums = by_day.values_list("day", Cast("project_id", TextField())).annotate(

@@ -12,7 +12,7 @@ from apps.providers.options import (
     provider_key,
     provider_settings,
 )
-from qinglong.core.arguments import Arguments, argument, positive_integer
+from qinglong.core.arguments import Arguments, argument, positive_integer, switch
 from qinglong.core.commands import Backend, command, given, perform_and_report, read_input
 from qinglong.core.reports import Report
 
@@ -78,6 +78,23 @@ def default(options: Namespace, backend: Backend) -> Report:
     )
     text = f"The default is now {model} of provider {options.name}."
     return Report({"provider": options.name, "model": model}, text)
+
+
+@command(
+    "provider fallback",
+    argument("names", metavar="PROVIDER/MODEL", nargs="*", help="in the order to try them"),
+    switch("--none", "remove the project's fallbacks"),
+)
+def fallback(options: Namespace, backend: Backend) -> Report:
+    """Choose where a call goes when its provider turns it away, for prompts that do not say."""
+    if bool(options.names) == options.none:
+        options.parser.error("give either PROVIDER/MODEL or --none")
+    caller = backend.caller_on_host()
+    from apps.providers.policies import set_fallback
+
+    names = set_fallback(caller=caller, project_id=backend.project_id, names=options.names)
+    text = f"Calls fall back to {', then '.join(names)}." if names else "There is no fallback."
+    return Report({"fallback": names}, text)
 
 
 @command(

@@ -115,6 +115,8 @@ class Policy(Document):
     project_quota: ProjectQuota | None = None
     default_provider: Name | None = None
     default_model: ModelName | None = None
+    # Each is PROVIDER/MODEL. They serve the prompts that name no fallback of their own.
+    fallback: list[str] = []
 
     def __post_init__(self) -> None:
         if self.max_output_tokens > self.max_total_tokens:

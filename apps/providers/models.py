@@ -1,4 +1,4 @@
-"""What providers charge."""
+"""What providers charge, and which of them have been failing."""
 
 from django.db import models
 
@@ -22,3 +22,20 @@ class Price(models.Model):
         if self.cached_input_micros is not None:
             total -= cached_tokens * (self.input_micros - self.cached_input_micros)
         return -(-total // 10**6)
+
+
+class Outage(models.Model):
+    """A model whose latest calls for one project have failed. An answer deletes the row."""
+
+    project_id = models.CharField(max_length=128)
+    provider = models.CharField(max_length=128)
+    model = models.CharField(max_length=128)
+    failures = models.IntegerField(default=0)
+    # The length of its latest rest. Zero until it has rested.
+    rest_ms = models.IntegerField(default=0)
+    rests_until_ms = models.BigIntegerField(default=0)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project_id", "provider", "model"], name="one_outage")
+        ]

@@ -35,9 +35,10 @@ class ProviderSummary(Output):
     models: Annotated[list[str], about("Its models, the default first.")]
 
 
-class ListedProvider(ProviderSummary):
+class ListedProvider(ProviderSummary, omit_defaults=True):
     key: Annotated[str, about("`set`, `none`, `revoked`, or `stale` if the provider has moved.")]
     default: Annotated[bool, about("Whether it is the project's default.")]
+    resting: Annotated[dict[str, str], about("Each model that rests, and until when.")] = {}
 
 
 class Providers(Page):
@@ -59,7 +60,12 @@ class ListProviders(Listing[Providers]):
                 each.api,
                 each.base_url,
                 each.key,
-                ", ".join(each.models),
+                ", ".join(
+                    f"{model} (resting until {each.resting[model]})"
+                    if model in each.resting
+                    else model
+                    for model in dict.fromkeys([*each.models, *each.resting])
+                ),
             ]
             for each in done.providers
         ]
@@ -80,6 +86,7 @@ class ProjectPolicy(Output, omit_defaults=True):
     project_quota: Annotated[dict[str, Any] | None, about("QingLong's form of a budget.")] = None
     default_provider: Annotated[str | None, about("The first allowed one if absent.")] = None
     default_model: Annotated[str | None, about("The provider's first if absent.")] = None
+    fallback: Annotated[list[str], about("For prompts that name none, as PROVIDER/MODEL.")] = []
 
     def __str__(self) -> str:
         fields = msgspec.to_builtins(self).items()

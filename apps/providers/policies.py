@@ -7,6 +7,7 @@ import msgspec
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
+from apps.packages.content import MAX_FALLBACKS
 from apps.providers.editing import as_target, declared_provider, editing_manifest, policy_to_edit
 from apps.providers.manifest import Manifest, Policy, Provider, read_manifest
 from apps.providers.misplaced_keys import url_without_keys
@@ -18,8 +19,10 @@ from apps.providers.operations import (
     ProviderSummary,
     ReadPolicy,
 )
-from apps.providers.routing import choose, project_policy
+from apps.providers.resting import is_resting, outages_in
+from apps.providers.routing import Choice, choose, project_policy
 from apps.secrets.models import ProviderBinding
+from qinglong.core.clock import format_time
 from qinglong.core.documents import convert
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import MODEL_NAME
@@ -33,11 +36,17 @@ def list_providers(caller: Caller, asked: ListProviders) -> Providers:
         default = policy.default_provider or next(iter(policy.allowed_providers), None)
         stored = ProviderBinding.objects.filter(project=asked.project_id)
         bindings = {row.provider: row for row in stored}
+        outages = outages_in(asked.project_id).values()
     listed = (
         ListedProvider(
             **msgspec.structs.asdict(summary_of(each)),
             key=key_state(each, bindings.get(each.name)),
             default=each.name == default,
+            resting={
+                outage.model: format_time(outage.rests_until_ms)
+                for outage in outages
+                if outage.provider == each.name and is_resting(outage)
+            },
         )
         for each in sorted(manifest.providers, key=lambda each: each.name)
         if each.name > (asked.after or "")
@@ -89,6 +98,27 @@ def set_default(*, caller: Caller, project_id: str, name: str, model: str | None
         action.detail = f"model={chosen}"
         policy.default_provider, policy.default_model = name, model
     return chosen
+
+
+def set_fallback(*, caller: Caller, project_id: str, names: list[str]) -> list[str]:
+    """Return the project's new fallbacks, each as PROVIDER/MODEL."""
+    action = Action(caller, "policy.fallback", project_id, Permission.POLICY_MANAGE)
+    with editing_manifest(action) as manifest:
+        if len(names) > MAX_FALLBACKS:
+            raise invalid(f"A project has at most {MAX_FALLBACKS} fallbacks.")
+        policy = project_policy(manifest, project_id)
+        policy.fallback = list(dict.fromkeys(_fallback(manifest, policy, name) for name in names))
+        action.detail = " ".join(policy.fallback) or "none"
+    return policy.fallback
+
+
+def _fallback(manifest: Manifest, policy: Policy, name: str) -> str:
+    """A provider's name alone stands for its default model."""
+    if manifest.provider(name):
+        provider, model = choose(manifest, policy, provider=name)
+    else:
+        provider, model = choose(manifest, policy, prompt_model=MODEL_NAME.check(name, "fallback"))
+    return str(Choice(provider.name, model))
 
 
 def _change(manifest: Manifest, project_id: str, fields: dict[str, Any]) -> Policy:

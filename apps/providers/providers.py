@@ -18,7 +18,7 @@ from apps.providers.editing import (
 )
 from apps.providers.manifest import MAX_RESPONSE_BYTES, Manifest, Policy, Provider
 from apps.providers.misplaced_keys import refuse_misplaced_key
-from apps.providers.models import Price
+from apps.providers.models import Outage, Price
 from apps.providers.operations import ProviderSummary
 from apps.providers.options import ProviderSettings
 from apps.providers.policies import summary_of
@@ -93,10 +93,12 @@ def remove_provider(*, caller: Caller, name: str) -> None:
                 if name == (policy.default_provider or policy.allowed_providers[0]):
                     policy.default_provider = policy.default_model = None
                 policy.allowed_providers.remove(name)
+            policy.fallback = [each for each in policy.fallback if not each.startswith(f"{name}/")]
         _forget_models(manifest, set(provider.models))
         erase_keys(provider=name, project_id=None)
         erase_route(name)
         Price.objects.filter(provider=name).delete()
+        Outage.objects.filter(provider=name).delete()
 
 
 def _replace(

@@ -1,9 +1,20 @@
 """Choosing the provider and model for a request, within the project's policy."""
 
+from contextlib import suppress
+from typing import NamedTuple
+
 from apps.providers.manifest import Manifest, Policy, Provider
 from qinglong.core.hints import Hint, suggest, suggest_in_project
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.root import paths
+
+
+class Choice(NamedTuple):
+    provider: str
+    model: str
+
+    def __str__(self) -> str:
+        return f"{self.provider}/{self.model}"
 
 
 def project_policy(manifest: Manifest, project_id: str) -> Policy:
@@ -47,6 +58,15 @@ def choose(
         message = f"This project may not use model {model} of provider {provider}."
         raise _rejected(message, _how_to_allow(chosen, policy, model))
     return chosen, model
+
+
+def allowed_fallbacks(manifest: Manifest, policy: Policy, names: list[str]) -> list[Choice]:
+    choices = []
+    for name in names:
+        with suppress(Refusal):
+            provider, model = choose(manifest, policy, prompt_model=name)
+            choices.append(Choice(provider.name, model))
+    return choices
 
 
 def _allowed_providers(manifest: Manifest, policy: Policy) -> dict[str, Provider]:

@@ -1,4 +1,4 @@
-"""The commands of `ql3 audit`."""
+"""The commands of `ql3 audit` and `ql3 runs`."""
 
 import sys
 from argparse import Namespace
@@ -7,24 +7,29 @@ from typing import NoReturn
 
 import msgspec
 
-from apps.review.operations import AuditEvents, ExportAudit, ListAudit
+from apps.review.operations import AuditEvents, ExportAudit, ListAudit, ListRuns, Runs
 from qinglong.core.arguments import argument, positive_integer
 from qinglong.core.clock import format_time
 from qinglong.core.commands import Backend, command, read_input, whole_list
 from qinglong.core.reports import Exit, Report
 from qinglong.core.terminal import table
 
+_AT_MOST = argument(
+    "--limit", dest="at_most", type=positive_integer, default=100, metavar="N", help="default: 100"
+)
+
+
+@command("runs list", _AT_MOST, like=ListRuns)
+def list_runs(options: Namespace, backend: Backend) -> Report:
+    asked = read_input(ListRuns, options, backend)
+    page: Runs = whole_list(backend, asked, at_most=options.at_most)
+    remark = page.next and "There are older runs: raise --limit, or add --until."
+    return Report(asked.document(page), asked.describe(page), remark=remark)
+
 
 @command(
     "audit list",
-    argument(
-        "--limit",
-        dest="at_most",
-        type=positive_integer,
-        default=100,
-        metavar="N",
-        help="default: 100",
-    ),
+    _AT_MOST,
     argument("--before", type=positive_integer, metavar="ROW", help="continue below this row"),
     like=ListAudit,
 )

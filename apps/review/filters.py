@@ -31,11 +31,7 @@ def parse_filter(given: Mapping[str, str | None]) -> Filter:
         IDENTITY_NAME.check(value, f"{name.replace('_', ' ')} filter")
     if values.get("outcome", REFUSED) not in OUTCOMES:
         raise invalid(f"The outcome is one of: {', '.join(OUTCOMES)}.")
-    since_ms, until_ms = (
-        _moment_ms(values[name], name) if name in values else None for name in ("since", "until")
-    )
-    if since_ms is not None and until_ms is not None and since_ms >= until_ms:
-        raise invalid("The time range ends before it begins.")
+    since_ms, until_ms = time_range(values.get("since"), values.get("until"))
     return Filter(
         since_ms=since_ms,
         until_ms=until_ms,
@@ -46,6 +42,14 @@ def parse_filter(given: Mapping[str, str | None]) -> Filter:
         credential_id=values.get("credential_id"),
         request_id=values.get("request_id"),
     )
+
+
+def time_range(since: str | None, until: str | None) -> tuple[int | None, int | None]:
+    since_ms = _moment_ms(since, "since") if since else None
+    until_ms = _moment_ms(until, "until") if until else None
+    if since_ms is not None and until_ms is not None and since_ms >= until_ms:
+        raise invalid("The time range ends before it begins.")
+    return since_ms, until_ms
 
 
 def filter_values(given: Mapping[str, str | None]) -> dict[str, str]:

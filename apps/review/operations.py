@@ -1,12 +1,15 @@
-"""What can be asked about the audit trail, and about what a project has used."""
+"""What can be asked about the audit trail, the runs, and what a project has used."""
 
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
 from apps.audit.events import AuditEvent
 from apps.budgets.operations import Ceilings, Window
+from apps.prompts.documents import EarlierStep, RequestId, RunStatusName
+from apps.prompts.operations import TargetName
 from qinglong.core.arguments import duration
 from qinglong.core.fields import about
+from qinglong.core.identifiers import IDENTITY_NAME, PACKAGE_OR_PROMPT
 from qinglong.core.money import format_cost, format_money
 from qinglong.core.operations import After, Done, Limit, Listing, Output, Page, ProjectOperation
 from qinglong.core.terminal import table
@@ -21,15 +24,16 @@ OutcomeName = Literal[
     "authentication_unavailable",
 ]
 
+Since = Annotated[
+    str | None, about("Such as 2026-03-17, 2026-03-17T09:30 (UTC) or 7d.", "7d", metavar="TIME")
+]
+Until = Annotated[str | None, about("Likewise. A date includes that day.", metavar="TIME")]
+
 
 class TrailQuery(ProjectOperation[Done], kw_only=True):
     all_projects: Annotated[bool, about("Every project in which you hold audit.read.")] = False
-    since: Annotated[
-        str | None, about("Such as 2026-03-17, 2026-03-17T09:30 (UTC) or 7d.", "7d", metavar="TIME")
-    ] = None
-    until: Annotated[str | None, about("Likewise. A date includes that day.", metavar="TIME")] = (
-        None
-    )
+    since: Since = None
+    until: Until = None
     operation: Annotated[str | None, about("Such as prompt.execute.", metavar="NAME")] = None
     outcome: Annotated[OutcomeName | None, about("`refused` is all but `allowed`.")] = None
     subject: Annotated[str | None, about("Who asked.", metavar="NAME")] = None
@@ -164,3 +168,115 @@ class ForgiveEstimates(ProjectOperation[Charges]):
 
     def describe(self, done: Charges) -> str:
         return f"Forgave {done.calls} calls: {done.tokens} tokens, and {done.cost} of cost."
+
+
+class RunQuery(ProjectOperation[Done], kw_only=True):
+    since: Since = None
+    until: Until = None
+    failed: Annotated[bool, about("Only those that ended with no answer.")] = False
+    caller: Annotated[str | None, about("Who asked.", shape=IDENTITY_NAME, metavar="NAME")] = None
+    target: Annotated[
+        str | None,
+        about("A package or a prompt.", shape=PACKAGE_OR_PROMPT, metavar="PACKAGE[/PROMPT]"),
+    ] = None
+
+
+class ListedRun(Output):
+    request_id: RequestId
+    attempt: Annotated[int, about("Counts the attempts at this request id, from 1.")]
+    admitted_at: Annotated[str, about("When it began.")]
+    took_ms: Annotated[int | None, about("Null while it runs, and if its process was lost.")]
+    target: TargetName
+    generation: Annotated[int, about("Of the package.")]
+    caller: Annotated[str, about("Who asked.")]
+    status: RunStatusName
+    reason: Annotated[str | None, about("Why it failed.")]
+    message: Annotated[str | None, about("The same, in words.")]
+    spent: Annotated[str, about("`yes`, `no` or `maybe`.")]
+    provider: Annotated[str, about("The provider that answered, or was called last.")]
+    model: Annotated[str, about("Its model.")]
+    earlier_steps: Annotated[list[EarlierStep], about("The calls before the last, in order.")]
+    input_tokens: Annotated[int | None, about("Null if the provider reported none.")]
+    output_tokens: Annotated[int | None, about("Null if the provider reported none.")]
+    cost_micros: Annotated[int | None, about("In millionths. Null if the model had no price.")]
+    estimated: Annotated[bool, about("Whether the cost is the reservation.")]
+
+
+class Runs(Page):
+    runs: Annotated[list[ListedRun], about("Newest first.")]
+
+
+class ListRuns(RunQuery[Runs]):
+    """List runs, newest first: your own, or with audit.read everybody's."""
+
+    audited_as = "run.list"
+    service = "apps.review.runs.list_runs"
+    http = "GET runs"
+
+    after: After = None
+    limit: Limit = 50
+
+    def describe(self, done: Runs) -> str:
+        rows = [
+            [
+                run.admitted_at,
+                run.request_id,
+                run.target,
+                run.caller,
+                f"{run.status}: {run.reason}" if run.reason else run.status,
+                run.spent,
+                f"{run.provider}/{run.model}",
+                None
+                if run.cost_micros is None
+                else "~" * run.estimated + format_money(run.cost_micros),
+                *[run.message] * self.failed,
+            ]
+            for run in done.runs
+        ]
+        headings = ["time", "request id", "prompt", "caller", "status", "spent", "model", "cost"]
+        return table([*headings, *["why"] * self.failed], rows, empty="No run matches.")
+
+
+class RunGroup(Output):
+    key: Annotated[str, about("What its runs have in common.")]
+    runs: Annotated[int, about("How many there are.")] = 0
+    failed: Annotated[int, about("How many ended with no answer.")] = 0
+    reasons: Annotated[dict[str, int], about("The failures, by reason.")] = {}
+    mean_ms: Annotated[int | None, about("How long an answer took, on average.")] = None
+    tokens: Annotated[int, about("As charged, so with estimates.")] = 0
+    cost_micros: Annotated[int, about("In millionths, with estimates.")] = 0
+    estimated: Annotated[int, about("Runs of unknown usage, which count as their reservation.")] = 0
+    unpriced: Annotated[int, about("Runs that the cost leaves out, for lack of a price.")] = 0
+
+
+class RunSummary(Output):
+    groups: Annotated[list[RunGroup], about("In the order of their keys.")]
+
+
+class SummarizeRuns(RunQuery[RunSummary]):
+    """Add up runs, failures, time and cost: your own, or with audit.read everybody's."""
+
+    audited_as = "run.list"
+    service = "apps.review.runs.summarize_runs"
+    http = "GET run-summary"
+    command = "runs summary"
+
+    by: Annotated[
+        Literal["prompt", "caller", "model", "generation", "day"], about("What to group them by.")
+    ] = "prompt"
+
+    def describe(self, done: RunSummary) -> str:
+        rows = [
+            [
+                group.key,
+                group.runs,
+                group.failed,
+                group.mean_ms,
+                group.tokens,
+                "~" * bool(group.estimated) + format_cost(group.cost_micros, group.unpriced),
+                ", ".join(f"{reason} {count}" for reason, count in group.reasons.items()),
+            ]
+            for group in done.groups
+        ]
+        headings = [self.by, "runs", "failed", "mean ms", "tokens", "cost", "reasons"]
+        return table(headings, rows, empty="No run matches.")

@@ -70,6 +70,9 @@ def check_it_was_rough(report, stage, callers, breakages):
     # A short run fills the disk only once or twice, perhaps while the replicas are down.
     if len(breakages.full_spans) > 2 and not refused_when_full:
         missing.append("a full disk")
+    fallen_back = stage.site.count("prompts_run WHERE earlier_steps_json IS NOT NULL")
+    report.note(f"{fallen_back} runs went on to a fallback")
+    missing += [] if fallen_back else ["a fallback"]
     report.none("Every kind of fault happened, and callers felt it", missing)
     logs = [server.log for server in stage.servers] + stage.command_errors + callers.error_texts
     crashes = [reply.send for reply in callers.replies if reply.outcome == "crashed"]
@@ -165,7 +168,7 @@ def check_budgets(report, stage, runs):
 def check_audit(report, stage, breakages):
     admissions = stage.site.sql(
         "SELECT request_id FROM audit_securityaudit WHERE operation_id = 'prompt.execute' "
-        "AND outcome = 'allowed' AND reasons = 'role_grant'"
+        "AND outcome = 'allowed' AND reasons IN ('role_grant', 'role_grant,next_step')"
     )
     calls = stage.provider.calls_by_id()
     unaudited = calls - Counter(request_id for (request_id,) in admissions)

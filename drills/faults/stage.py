@@ -76,8 +76,12 @@ class Stage:
         site = self.site
         site.ok("init")
         site.add_provider(self.provider.url)
+        # The same server under a second name, so that one record holds all the work on an id.
+        site.add_provider(self.provider.url, name="backup", models=["b1"])
+        site.ok("provider", "fallback", "backup/b1", "acme/m2")
         site.publish()
-        site.ok("provider", "price", "acme", "m1", "--input", "3", "--output", "15")
+        for choice in ("acme m1", "backup b1", "acme m2"):
+            site.ok("provider", "price", *choice.split(), "--input", "3", "--output", "15")
         site.ok("budget", "set", "--window", "day", "--cost", "1000")
         site.ok(
             "budget", "set", "--window", "month", "--calls", self.calls_per_caller, "--per-caller"

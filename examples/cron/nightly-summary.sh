@@ -3,6 +3,9 @@
 #
 #   30 6 * * *  PATH=$HOME/.local/bin:$PATH  nightly-summary.sh app /var/log/app.log
 #
+# It waits half an hour for a busy provider, and cuts the log to what the model can take.
+# `ql3 runs list --failed --since 1d` shows what went wrong in the night.
+#
 # If the call fails after the model may have run, the day's id is used up. The script says so on
 # stderr, which cron mails to you. A third argument, such as `retry-1`, runs it again on purpose.
 set -eu
@@ -14,7 +17,7 @@ name=$1 log=$2 attempt=${3:+-$3} today=$(date +%F)
 snapshots=${XDG_STATE_HOME:-$HOME/.local/state}/nightly-summary/$name
 mkdir -p "$snapshots"
 if [ ! -s "$snapshots/$today" ]; then
-  tail -n 200 "$log" >"$snapshots/$today.$$"
+  tail -c 1000000 "$log" >"$snapshots/$today.$$"
   # A link, so that of two runs at once only one snapshot counts. An empty log is refused below.
   [ ! -s "$snapshots/$today.$$" ] || ln "$snapshots/$today.$$" "$snapshots/$today" || true
   rm "$snapshots/$today.$$"
@@ -23,7 +26,7 @@ find "$snapshots" -type f ! -name "$today*" -exec rm {} +
 
 status=0
 ql3 prompt execute ops/summarize-log --file "log=$snapshots/$today" --errors replace \
-  --request-id "summary-$name-$today$attempt" --keep 7d || status=$?
+  --fit tail --retry-for 30m --request-id "summary-$name-$today$attempt" --keep 7d || status=$?
 case $status in
   0 | 4) ;;
   75) echo "No summary of $name yet. Nothing was paid for twice: run this again later." >&2 ;;

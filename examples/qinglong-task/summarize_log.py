@@ -22,15 +22,16 @@ ALREADY_DONE, CUT_SHORT, TRY_LATER = 3, 4, 75
 
 log = Path(os.environ["SUMMARY_LOG"])
 with log.open("rb") as lines:
-    ending = b"".join(deque(lines, maxlen=200))
+    ending = b"".join(deque(lines, maxlen=2000))
 
 # The same log, unchanged since the last run, is neither billed nor sent twice.
 status = log.stat()
 facts = f"{log}:{status.st_size}:{status.st_mtime_ns}{os.environ.get('SUMMARY_RETRY', '')}"
 version = hashlib.sha256(facts.encode()).hexdigest()
 command = [HOME / "venv/bin/ql3", "prompt", "execute", "ops/summarize-log", "--errors", "replace"]
+# It cuts the log to what the model can take, and waits for a busy provider.
 finished = subprocess.run(
-    [*command, "--request-id", version],
+    [*command, "--fit", "tail", "--retry-for", "10m", "--request-id", version],
     input=ending,
     capture_output=True,
     # QingLong's PYTHONPATH holds its tasks' packages and start-up hooks, and none of ours.

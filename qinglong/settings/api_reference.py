@@ -30,5 +30,5 @@ TAGS = {
     "access": "Projects, members, tokens and logins.",
     "providers": "Providers, their keys and their prices.",
     "budgets": "Ceilings on calls, tokens and cost.",
-    "review": "The audit trail, and what a project has used.",
+    "review": "The audit trail, the runs, and what a project has used.",
 }

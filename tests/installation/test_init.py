@@ -47,7 +47,7 @@ def test_only_init_creates_a_database(tmp_path):
     site.root.mkdir()
 
     for words in (["prompt", "inspect", "notes"], ["migrate"]):
-        assert site.run(*words, "--json").json["hint"] == "ql3 init"
+        assert site.run(*words, "--json").json["hint"].endswith(": ql3 init")
     assert list(site.root.iterdir()) == []
 
 

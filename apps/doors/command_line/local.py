@@ -56,6 +56,7 @@ class LocalBackend(ExitStack):
         request: "Request",
         on_text: Callable[[str], None],
         interruptible: "Interruptible",
+        on_next_step: Callable[[str], None] = lambda text: None,
         *,
         bare_replay: bool = False,
     ) -> "Executed":
@@ -69,7 +70,9 @@ class LocalBackend(ExitStack):
         if not self._has_executed:
             self._has_executed = True
             self.callback(close_connections)
-        result = execute(caller, request, on_text=on_text, interruptible=interruptible)
+        result = execute(
+            caller, request, on_text=on_text, interruptible=interruptible, on_next_step=on_next_step
+        )
         return (result if bare_replay else in_short_form(caller, result)).executed()
 
     def finish_thread(self) -> None:

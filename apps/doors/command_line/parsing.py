@@ -31,6 +31,7 @@ COMMANDS = {
     ),
     "package": Group("Write, check and publish packages of prompts", "packages"),
     "prompt": Group("List and run published prompts", "prompts"),
+    "runs": Group("See what ran, what failed, and what it cost", "review"),
     "mcp": Group("Offer the catalog's prompts as MCP tools, on stdio", "doors.mcp"),
     "budget": Group("Put a ceiling on calls, tokens and cost", "budgets review"),
     "access": Group("Manage projects, roles and tokens", "access"),

@@ -16,8 +16,8 @@ from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
 from apps.packages.content import Parameter
-from apps.prompts.commands import ExecutingBackend
 from apps.prompts.operations import ListRunnablePrompts, RunnablePrompt
+from apps.prompts.options import ExecutingBackend
 from apps.prompts.requests import Request, Target, Values
 from qinglong.core.commands import whole_list
 from qinglong.core.documents import read_json

@@ -24,7 +24,7 @@ from qinglong.core.operations import Done, Operation
 from qinglong.core.refusals import Reason, Refusal, Spent, invalid
 
 
-class _Delta(msgspec.Struct):
+class _Text(msgspec.Struct):
     text: str
 
 
@@ -55,14 +55,18 @@ class RemoteBackend(ExitStack):
         return done
 
     def execute(
-        self, request: Request, on_text: Callable[[str], None], interruptible: Interruptible
+        self,
+        request: Request,
+        on_text: Callable[[str], None],
+        interruptible: Interruptible,
+        on_next_step: Callable[[str], None] = lambda text: None,
     ) -> Executed:
         try:
             with self._naming_the_login():
                 ID.check(self.project_id, "project id")
                 values = request.values(lambda: self._parameters_of(request, interruptible))
                 with interruptible():
-                    return self._run(request, values, on_text)
+                    return self._run(request, values, {b"delta": on_text, b"step": on_next_step})
         except Refusal as refusal:
             refusal.spent = refusal.spent or Spent.NO
             raise
@@ -76,8 +80,10 @@ class RemoteBackend(ExitStack):
         if self._credential_file:
             text = read_credential_file(self._credential_file).text
         if text and not url:
-            hint = "Set QL3_URL to its server. To do without it, unset QL3_TOKEN."
-            raise invalid("A token is given, and QL3_URL is empty.", hint=hint)
+            raise invalid(
+                "A token is given, and QL3_URL is empty.",
+                hint="Set QL3_URL to its server. To do without it, unset QL3_TOKEN.",
+            )
         # A login goes only to the server that gave it.
         if not text and (login := read_login()) and url.strip().rstrip("/") in ("", login.url):
             url, text, self._uses_login = login.url, login.token, True
@@ -117,7 +123,9 @@ class RemoteBackend(ExitStack):
             for each in prompt.parameters
         ]
 
-    def _run(self, request: Request, values: Values, on_text: Callable[[str], None]) -> Executed:
+    def _run(
+        self, request: Request, values: Values, listeners: dict[bytes, Callable[[str], None]]
+    ) -> Executed:
         body = given(
             target=str(request.target),
             requestId=request.request_id,
@@ -129,6 +137,8 @@ class RemoteBackend(ExitStack):
             timeoutMs=request.timeout_ms,
             keep=request.keep_ms and f"{request.keep_ms}ms",
             stream=request.stream,
+            fit=request.fit,
+            fallback=request.may_fall_back,
         )
         # Always as events, whose comments keep proxies from hanging up on a slow model.
         path, accept = (
@@ -139,8 +149,8 @@ class RemoteBackend(ExitStack):
         try:
             with server.request("POST", path, body=body, headers=accept) as response:
                 events = server.events_in(response)
-                while (event := next(events))[0] == b"delta":
-                    on_text(server.decode(event[1], _Delta).text)
+                while (event := next(events))[0] in listeners:
+                    listeners[event[0]](server.decode(event[1], _Text).text)
                 if event[0] == b"error":
                     raise server.refusal_from(event[1])
                 return server.decode(event[1], Executed)

@@ -37,11 +37,12 @@ class NoAnswer(Refusal):
         super().__init__(Reason.UNAVAILABLE, message, hint=hint)
 
 
-class _Refused(msgspec.Struct):
+class _Refused(msgspec.Struct, rename="camel"):
     reason: Reason
     message: str
     hint: str | None = None
     spent: Spent | None = None
+    retry_after_seconds: int | None = None
 
 
 class Server:
@@ -112,7 +113,12 @@ class Server:
     def refusal_from(self, content: bytes, status: int | None = None) -> Refusal:
         refused = self.decode(content, _Refused)
         return Refusal(
-            refused.reason, refused.message, hint=refused.hint, spent=refused.spent, status=status
+            refused.reason,
+            refused.message,
+            hint=refused.hint,
+            spent=refused.spent,
+            retry_after_seconds=refused.retry_after_seconds,
+            status=status,
         )
 
     def _refusal_in(self, response: HTTPResponse) -> Refusal:
@@ -127,7 +133,10 @@ class Server:
                 hint="Use the server's own URL. A proxy must let /api/ through without signing in.",
             )
         if kind == "application/json" and b'"reason"' in content:
-            return self.refusal_from(content, status)
+            refusal = self.refusal_from(content, status)
+            if wait := re.fullmatch(r"[0-9]{1,9}", response.headers.get("retry-after", "")):
+                refusal.retry_after_seconds = int(wait[0])
+            return refusal
         what = "an HTML page" if "html" in kind else "something else"
         return NoAnswer(
             f"{self.url} answered HTTP {status} with {what}, as a proxy does, "

@@ -22,7 +22,7 @@ from apps.prompts.documents import (
     Warned,
 )
 from apps.prompts.operations import TargetName
-from apps.prompts.requests import DEFAULT_TIMEOUT_MS
+from apps.prompts.requests import DEFAULT_TIMEOUT_MS, Fit
 from qinglong.core.clock import parse_duration_ms
 from qinglong.core.documents import Document
 from qinglong.core.fields import ProjectId, about
@@ -51,6 +51,10 @@ class RequestOptions(Document, kw_only=True):
     temperature: Temperature = None
     timeout_ms: Annotated[int, about("For the whole call. At most 600000.")] = DEFAULT_TIMEOUT_MS
     keep: Keep = None
+    fit: Annotated[
+        Fit | None, about("If the prompt is too long, keep this end of its longest value.")
+    ] = None
+    fallback: Annotated[bool, about("False keeps the call from going to a fallback.")] = True
 
     def settings(self) -> dict[str, Any]:
         """As fields of a Request."""
@@ -62,9 +66,11 @@ class RequestOptions(Document, kw_only=True):
             "max_output_tokens",
             "temperature",
             "timeout_ms",
+            "fit",
         )
         keep_ms = None if self.keep is None else parse_duration_ms(self.keep)
-        return {name: getattr(self, name) for name in names} | {"keep_ms": keep_ms}
+        renamed = {"keep_ms": keep_ms, "may_fall_back": self.fallback}
+        return {name: getattr(self, name) for name in names} | renamed
 
 
 class ExecutionRequest(RequestOptions, kw_only=True):

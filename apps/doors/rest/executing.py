@@ -19,6 +19,7 @@ from apps.doors.rest.views import GuardedView
 from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result, run_ids
+from qinglong.core.commands import given
 from qinglong.core.fields import about
 from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Refusal, Spent, invalid
@@ -35,6 +36,7 @@ EXECUTION_REFUSALS = [409, 422, 502, 504]
 
 class ExecutingView(GuardedView):
     audited_as = "prompt.execute"
+    announces_steps = False
 
     @property
     def wants_events(self) -> bool:
@@ -44,13 +46,17 @@ class ExecutingView(GuardedView):
         self, execution: HttpExecution, document_of: Callable[[Result], object]
     ) -> Generator[bytes, None, None]:
         try:
-            for step in execution.steps():
-                if isinstance(step, Result):
-                    yield event("done", document_of(step))
-                else:
-                    yield event("delta", {"text": step})
+            for news in execution.progress():
+                if isinstance(news, Result):
+                    yield event("done", document_of(news))
+                elif isinstance(news, str):
+                    yield event("delta", {"text": news})
+                elif self.announces_steps:
+                    yield event("step", {"text": news.text})
         except Refusal as refusal:
-            yield event("error", self.report(refusal))
+            # The headers have gone, so the wait travels in the event.
+            wait = given(retryAfterSeconds=refusal.retry_after_seconds)
+            yield event("error", self.report(refusal) | wait)
 
     def refuse(self, refusal: Refusal) -> HttpResponse:
         if refusal.status == 400:
@@ -114,5 +120,5 @@ class ExecuteView(ExecutingView):
             result=result.answer(),
             output_artifact=result.reference() or UNSET,
             # QingLong's own form is closed.
-            warning=result.warning if result.warning and self._body.schema is None else UNSET,
+            warning=(result.full_warning or UNSET) if self._body.schema is None else UNSET,
         )

@@ -85,19 +85,18 @@ class ResponsesView(ExecutingView):
         yield "response.output_item.added", {"output_index": 0, "item": item}
         yield "response.content_part.added", {**place, "part": documents.text_part("")}
         try:
-            for step in execution.steps():
-                if isinstance(step, Result):
-                    break
-                yield "response.output_text.delta", {**place, "delta": step, "logprobs": []}
+            for news in execution.progress():
+                if isinstance(news, str):
+                    yield "response.output_text.delta", {**place, "delta": news, "logprobs": []}
         except Refusal as refusal:
             # The SDK raises only on the nested form. The flat one is what its types describe.
             error = self.report(refusal).error
             yield "error", {"code": error.code, "message": error.message, "error": error}
             return
-        assert isinstance(step, Result)
-        response = documents.finished(step)
+        assert isinstance(news, Result)
+        response = documents.finished(news)
         [item] = response.output
-        yield "response.output_text.done", {**place, "text": step.text, "logprobs": []}
+        yield "response.output_text.done", {**place, "text": news.text, "logprobs": []}
         yield "response.content_part.done", {**place, "part": item["content"][0]}
         yield "response.output_item.done", {"output_index": 0, "item": item}
         yield f"response.{response.status}", {"response": response}

@@ -10,7 +10,8 @@ from django.http import HttpResponse
 from apps.access.policy import Subject
 from apps.doors.rest.capacity import holding_a_place
 from apps.doors.rest.views import GuardedView
-from apps.prompts.execution import execution
+from apps.prompts.execution import NextStep, execution
+from apps.prompts.models import Run
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
 from qinglong.core.identifiers import ID
@@ -28,40 +29,41 @@ class HttpExecution:
         self._read_request = read_request
         self._has_place = False
         with ExitStack() as self._cleanup:
-            self._steps = execution(
+            self._progress = execution(
                 caller=view.caller,
                 about=about,
                 read_request=self._read,
                 interruptible=self._waiting,
                 before_admitting=self._take_place,
             )
-            first = next(self._steps)
-            self._cleanup.enter_context(closing(self._steps))
+            first = next(self._progress)
+            self._cleanup.enter_context(closing(self._progress))
             self.replay = first if isinstance(first, Result) else None
-            assert not isinstance(first, str)
+            assert isinstance(first, Run | Result)
             self.run = first.run if isinstance(first, Result) else first
             view.note(execution_id=self.run.request_id)
             if self.replay is None:
                 self._cleanup = self._cleanup.pop_all()
 
     def result(self) -> Result:
-        return next(step for step in self.steps() if isinstance(step, Result))
+        return next(news for news in self.progress() if isinstance(news, Result))
 
-    def steps(self) -> Iterator[str | Result]:
-        """The answer's pieces, then the result."""
+    def progress(self) -> Iterator[NextStep | str | Result]:
+        """Each further step, the answer's pieces, then the result."""
         if self.replay:
             if self.replay.text:
                 yield self.replay.text
             yield self.replay
             return
         with self._cleanup:
-            for step in self._steps:
-                if isinstance(step, Result):
+            for news in self._progress:
+                if isinstance(news, Result):
                     break
-                yield str(step)
-        assert isinstance(step, Result)
-        self._view.note(input_tokens=step.run.input_tokens, output_tokens=step.run.output_tokens)
-        yield step
+                assert not isinstance(news, Run)
+                yield news
+        assert isinstance(news, Result)
+        self._view.note(input_tokens=news.run.input_tokens, output_tokens=news.run.output_tokens)
+        yield news
 
     def close(self) -> None:
         self._cleanup.close()
@@ -101,6 +103,6 @@ def identify(view: GuardedView, in_body: str | None = None) -> dict[str, Any]:
 
 
 def with_warning(response: HttpResponse, result: Result) -> HttpResponse:
-    if result.warning:
-        response["ql3-warning"] = result.warning
+    if result.full_warning:
+        response["ql3-warning"] = result.full_warning
     return response

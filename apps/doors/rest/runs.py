@@ -19,6 +19,8 @@ from qinglong.core.commands import given
 
 
 class RunView(ExecutingView):
+    announces_steps = True
+
     @documented(
         "runPrompt",
         tag="prompts",
@@ -32,7 +34,8 @@ class RunView(ExecutingView):
         """Run a prompt, and get all that `ql3 prompt execute` shows.
 
         It is the same execution as on QingLong's route, and streams in the same way. Its reply
-        adds the receipts' digests and what was spent, and its request id may hold a slash.
+        adds the receipts' digests and what was spent, and its request id may hold a slash. A
+        `step` event announces each further call: to a fallback, or with a shorter prompt.
         """
         execution = HttpExecution(self, project_id, lambda: self._read_request(project_id))
         if execution.replay:

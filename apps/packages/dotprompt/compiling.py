@@ -8,7 +8,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 
 from apps.packages import rules, schemas
-from apps.packages.content import Dotprompt, Prompt
+from apps.packages.content import MAX_FALLBACKS, Dotprompt, Prompt
 from apps.packages.dotprompt import front_matter, parameters, picoschema, syntax
 from apps.packages.dotprompt.analysis import MAX_TAGS, Analysis, Analyzer, Template
 from apps.packages.dotprompt.front_matter import FrontMatter
@@ -24,6 +24,8 @@ _FIELDS: dict[str, Any] = {
     "name": str,
     "description": str,
     "model": str,
+    "fallback": str | Annotated[list[str], msgspec.Meta(max_length=MAX_FALLBACKS)],
+    "locked": bool,
     "config.temperature": Annotated[float, msgspec.Meta(ge=0, le=2)],
     "config.maxOutputTokens": Annotated[int, msgspec.Meta(ge=1, le=10**6)],
     "input.schema": Any,
@@ -112,7 +114,7 @@ class _File:
         if self._input_is_known:
             self._check_uses(declared, analysis)
             self._check_defaults(schema, defaults, analysis)
-        prompt_id = PurePosixPath(self.path).stem
+        prompt_id, fallback = PurePosixPath(self.path).stem, self._fields.get("fallback")
         prompt = Prompt(
             id=prompt_id,
             name=parameters.one_line(self._fields.get("name")) or prompt_id,
@@ -129,7 +131,11 @@ class _File:
             model=self._fields.get("model"),
             max_output_tokens=self._fields.get("config.maxOutputTokens"),
             temperature=self._fields.get("config.temperature"),
+            fallback=[fallback] if isinstance(fallback, str) else fallback,
+            locked=self._fields.get("locked", False),
         )
+        if not all(map(MODEL_NAME.fits, prompt.fallback or ())):
+            self._report(f"Each fallback must be {MODEL_NAME.rule}.", "fallback")
         if prompt.model is not None and not MODEL_NAME.fits(prompt.model):
             self._report(f"The model must be {MODEL_NAME.rule}.", "model")
         self.problems += [Problem(message, 1) for message in rules.prompt_problems(prompt)]

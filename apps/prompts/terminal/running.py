@@ -1,6 +1,7 @@
 """Executing from a command: with a spinner, and with the run settled whatever signal comes."""
 
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 
@@ -8,17 +9,23 @@ import msgspec
 
 from apps.packages.content import Parameter
 from apps.prompts.operations import Executed
+from apps.prompts.patience import Patience
 from apps.prompts.requests import Interruptible, Request, Values
 from apps.prompts.terminal.signals import Signals, Stopped
 from apps.prompts.terminal.spinner import Spinner
+from qinglong.core.refusals import Refusal
 from qinglong.core.reports import tell
 
 # A backend's `execute`.
-Execute = Callable[[Request, Callable[[str], None], Interruptible], Executed]
+Execute = Callable[[Request, Callable[[str], None], Interruptible, Callable[[str], None]], Executed]
 
 
 def execute_from_shell(
-    execute: Execute, request: Request, on_text: Callable[[str], None] | None = None
+    execute: Execute,
+    request: Request,
+    on_text: Callable[[str], None] | None = None,
+    *,
+    retry_for_ms: int = 0,
 ) -> Executed:
     signals, spinner = Signals(), Spinner()
 
@@ -28,7 +35,7 @@ def execute_from_shell(
 
     @contextmanager
     def waiting() -> Iterator[None]:
-        spinner.start()
+        spinner.start(lambda seconds: f"Waiting for the model ({seconds:.0f}s)")
         with signals.interruptible():
             yield
 
@@ -37,11 +44,25 @@ def execute_from_shell(
             spinner.stop()
             on_text(text)
 
+    def keep_trying(request: Request) -> Executed:
+        patience = Patience(retry_for_ms)
+        while True:
+            try:
+                return execute(request, show, waiting, spinner.say)
+            except Refusal as refusal:
+                if (seconds := patience.pause_after(refusal)) is None:
+                    raise
+                spinner.say(refusal.message)
+            pause(seconds)
+
+    def pause(seconds: float) -> None:
+        spinner.start(lambda passed: f"Trying again in {max(0, seconds - passed):.0f}s")
+        with signals.interruptible():
+            time.sleep(seconds)
+
     try:
         with signals.held():
-            executed = execute(
-                msgspec.structs.replace(request, parameters=read_values), show, waiting
-            )
+            executed = keep_trying(msgspec.structs.replace(request, parameters=read_values))
     except Stopped as stop:
         sys.exit(stop.exit_status)
     finally:

@@ -17,7 +17,7 @@ class Signals:
     """Holds a signal back until the next `interruptible` block, where it raises Stopped."""
 
     def __init__(self) -> None:
-        self._received: int | None = None
+        self.received: int | None = None
         self._waiting = False
 
     @contextmanager
@@ -41,10 +41,10 @@ class Signals:
             self._waiting = False
 
     def _receive(self, number: int, frame: FrameType | None) -> None:
-        self._received = number
+        self.received = number
         self._stop_if_asked()
 
     def _stop_if_asked(self) -> None:
-        if self._received and self._waiting:
+        if self.received and self._waiting:
             self._waiting = False  # A second signal must not break into the settling.
-            raise Stopped(self._received)
+            raise Stopped(self.received)

@@ -1,0 +1,150 @@
+"""A batch from its command line: read the items, hand them to the senders, and report."""
+
+import signal
+import sys
+from argparse import Namespace
+from collections.abc import Iterator
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from pathlib import Path
+
+import msgspec
+
+from apps.packages.command_line import STDIN, GivenValues
+from apps.packages.content import Parameter
+from apps.prompts.batches.items import Item, count_items, items_in_files, items_in_lines
+from apps.prompts.batches.results import Results
+from apps.prompts.batches.sending import Sender
+from apps.prompts.batches.summary import Summary
+from apps.prompts.operations import DescribePrompt
+from apps.prompts.options import ExecutingBackend, call_settings
+from apps.prompts.requests import Request, Target, Values
+from apps.prompts.terminal.signals import Signals, Stopped
+from apps.prompts.terminal.spinner import Spinner
+from qinglong.core.files import file_errors
+from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.reports import Exit, Report, print_report, tell
+
+
+def run_batch(options: Namespace, backend: ExecutingBackend) -> Report:
+    target = Target.named(backend.project_id, options.target)
+    target.check()
+    usual = Request(target=target, parameters={}, **call_settings(options))
+    declared = _parameters_of(target, backend)
+    # As if none were required, so that stdin fills none.
+    shared = GivenValues(options)([msgspec.structs.replace(p, required=False) for p in declared])
+
+    def request_for(request_id: str, values: Values) -> Request:
+        return msgspec.structs.replace(usual, request_id=request_id, parameters=values)
+
+    with ExitStack() as stack:
+        items, count = _open_input(options, declared, stack)
+        results, summary = stack.enter_context(Results(options.out, target)), Summary(count)
+        sender = Sender(
+            backend,
+            request_for,
+            results,
+            summary,
+            concurrency=options.concurrency,
+            retry_for_ms=options.retry_for,
+        )
+        batch = _Batch(sender, results, summary, options.concurrency)
+        stop = batch.run(_with_shared(item, shared) for item in items)
+    exit = Exit.DONE if summary.answered == summary.items else Exit.REFUSED
+    report = Report(summary, summary.describe(results.aside_path.name), exit=exit)
+    if (cause := stop or sender.stopped_by) is None:
+        return report
+    print_report(report, as_json=options.json)
+    if not options.json:
+        tell("The batch stopped early. The same command resumes it.")
+    if isinstance(cause, Stopped):
+        sys.exit(cause.exit_status)
+    raise cause
+
+
+class _Batch:
+    def __init__(self, sender: Sender, results: Results, summary: Summary, threads: int) -> None:
+        self._sender, self._results, self._summary = sender, results, summary
+        self._threads = threads
+        self._signals, self._spinner = Signals(), Spinner()
+        self._sending: set[Future[None]] = set()
+        self._has_read_all = False
+
+    def run(self, items: Iterator[Item]) -> Stopped | None:
+        """Return the signal that stopped it, if one did."""
+        stop = None
+        with self._signals.held():
+            self._spinner.start(self._describe)
+            try:
+                with ThreadPoolExecutor(self._threads) as pool:
+                    try:
+                        self._hand_out(items, pool)
+                    except Stopped as stopped:
+                        stop = stopped
+                        self._spinner.say("Finishing the calls in flight. Ctrl-C abandons them.")
+                        signal.signal(signal.SIGINT, signal.SIG_DFL)
+                    finally:
+                        self._sender.pace.halt()
+            finally:
+                self._spinner.stop()
+            self._summary.set_aside = self._results.tidy(has_read_all=self._has_read_all)
+        return stop
+
+    def _hand_out(self, items: Iterator[Item], pool: ThreadPoolExecutor) -> None:
+        count = 0
+        while not self._sender.pace.is_halted:
+            with self._signals.interruptible():  # A pipe may never end.
+                item = next(items, None)
+            if item is None:
+                self._has_read_all, self._summary.items = True, count
+                break
+            count += 1
+            request_id, earlier = self._results.enter(item)
+            if earlier and earlier.is_final:
+                self._summary.count(msgspec.structs.replace(earlier, item=item.name), is_new=False)
+            else:
+                self._sending.add(pool.submit(self._sender.send, item, request_id))
+                self._wait_until_at_most(self._threads)
+        self._wait_until_at_most(0)
+
+    def _wait_until_at_most(self, count: int) -> None:
+        while len(self._sending) > count:
+            if self._signals.received:
+                raise Stopped(self._signals.received)
+            done, self._sending = wait(self._sending, 0.1, FIRST_COMPLETED)
+            for each in done:
+                each.result()
+
+    def _describe(self, seconds: float) -> str:
+        pause = self._sender.pace.pause_left
+        return self._summary.progress() + f", waiting {pause:.0f}s as asked" * bool(pause)
+
+
+def _parameters_of(target: Target, backend: ExecutingBackend) -> list[Parameter]:
+    asked = DescribePrompt(target.package_name, target.prompt_id, project_id=target.project_id)
+    return [
+        Parameter(name=each.name, required=each.required, is_json=each.is_json)
+        for each in backend.perform(asked).parameters
+    ]
+
+
+def _open_input(
+    options: Namespace, declared: list[Parameter], stack: ExitStack
+) -> tuple[Iterator[Item], int | None]:
+    if options.files:
+        name, *paths = options.files
+        if (parameter := next((each for each in declared if each.name == name), None)) is None:
+            names = ", ".join(each.name for each in declared)
+            message = f"--files begins with a parameter's name. The prompt has: {names}."
+            raise Refusal(Reason.UNKNOWN_PARAMETER, message)
+        return items_in_files(parameter, paths, options), len(paths)
+    path = Path(options.input)
+    with file_errors(path, what="The batch's input", reason=Reason.INVALID_REQUEST):
+        stream = (
+            sys.stdin.buffer if options.input == STDIN else stack.enter_context(path.open("rb"))
+        )
+        return items_in_lines(stream), count_items(stream)
+
+
+def _with_shared(item: Item, shared: Values) -> Item:
+    return item if isinstance(item.values, Refusal) else Item(item.name, shared | item.values)

@@ -1,0 +1,79 @@
+"""What a batch has come to, for its progress bar and its last lines."""
+
+import threading
+
+import msgspec
+
+from apps.prompts.batches.items import ItemName
+from apps.prompts.batches.results import Outcome
+from apps.prompts.operations import RunFacts
+from qinglong.core.money import format_cost
+from qinglong.core.refusals import Reason, Spent
+
+MAX_NAMED = 100
+_BAR_WIDTH = 20
+_LOST = {Reason.IN_PROGRESS, Reason.OUTCOME_UNKNOWN, Reason.OUTPUT_NOT_FOUND}
+_counting = threading.Lock()
+
+
+class Summary(msgspec.Struct, rename="camel"):
+    # None while a pipe has not ended.
+    items: int | None
+    answered: int = 0
+    answered_before: int = 0
+    cut_short: int = 0
+    failed: int = 0
+    reasons: dict[str, int] = {}
+    # The failures that may have been paid for, and the first of their items.
+    lost: int = 0
+    lost_items: list[ItemName] = []
+    set_aside: int = 0
+    # Of the answers that this command got.
+    tokens: int = 0
+    cost_micros: int = 0
+    unpriced_calls: int = 0
+
+    def count(self, outcome: Outcome, *, is_new: bool = True, run: RunFacts | None = None) -> None:
+        with _counting:
+            if error := outcome.error:
+                self.failed += 1
+                self.reasons[error.reason.value] = self.reasons.get(error.reason, 0) + 1
+                if error.reason in _LOST and error.spent is not Spent.NO:
+                    self.lost += 1
+                    self.lost_items += [outcome.item] * (self.lost <= MAX_NAMED)
+            else:
+                self.answered += 1
+                self.answered_before += not is_new
+                self.cut_short += outcome.finish_reason != "stop"
+            if run:
+                self.tokens += run.charged_tokens
+                self.cost_micros += run.cost_micros or 0
+                self.unpriced_calls += run.cost_micros is None
+
+    def progress(self) -> str:
+        done = self.answered + self.failed
+        if not self.items:
+            return f"{done} done, {self.failed} failed"
+        bar = "#" * min(_BAR_WIDTH, _BAR_WIDTH * done // self.items)
+        return f"[{bar:.<{_BAR_WIDTH}}] {done} of {self.items}, {self.failed} failed"
+
+    def describe(self, aside_name: str) -> str:
+        of_all = "" if self.items is None else f" of {self.items}"
+        before = f", {self.answered_before} of them earlier" * bool(self.answered_before)
+        cost = format_cost(self.cost_micros, self.unpriced_calls)
+        lines = [
+            f"Answered: {self.answered}{of_all}{before}.",
+            f"The new answers took {self.tokens} tokens. Cost: {cost}.",
+        ]
+        if self.cut_short:
+            lines.append(f"Cut short: {self.cut_short}. Their finishReason says why.")
+        if self.failed:
+            reasons = ", ".join(f"{reason} {count}" for reason, count in self.reasons.items())
+            lines.append(f"Failed: {self.failed} ({reasons}).")
+        if self.lost:
+            names = ", ".join(map(str, self.lost_items)) + ", …" * (self.lost > MAX_NAMED)
+            lines.append(f"Lost, and perhaps paid for: {names}.")
+            lines.append("They are not sent again. To pay again, give them a batch of their own.")
+        if self.set_aside:
+            lines.append(f"The input has changed: {self.set_aside} results moved to {aside_name}.")
+        return "\n".join(lines)

@@ -1,0 +1,63 @@
+"""The options that `execute` and `batch` share, and the backend that they need."""
+
+from argparse import ArgumentParser, Namespace
+from collections.abc import Callable
+from typing import Any, Protocol, get_args
+
+from apps.prompts.operations import Executed
+from apps.prompts.requests import Fit, Interruptible, Request
+from qinglong.core.arguments import duration_ms, positive_integer
+from qinglong.core.commands import Backend
+
+
+class ExecutingBackend(Backend, Protocol):
+    def execute(
+        self,
+        request: Request,
+        on_text: Callable[[str], None],
+        interruptible: Interruptible,
+        on_next_step: Callable[[str], None] = ...,
+    ) -> Executed: ...
+
+    def finish_thread(self) -> None: ...
+
+
+def add_call_options(parser: ArgumentParser) -> None:
+    parser.add_argument("--provider", metavar="P", help="default: the prompt's or the project's")
+    parser.add_argument("-m", "--model", metavar="M", help="its name at the provider")
+    parser.add_argument(
+        "--max-output-tokens",
+        type=positive_integer,
+        metavar="N",
+        help="default: the prompt's, or 4096",
+    )
+    parser.add_argument("--temperature", type=float, metavar="T", help="from 0 to 2")
+    parser.add_argument(
+        "--timeout", type=duration_ms, default="120s", metavar="DURATION", help="default: 120s"
+    )
+    parser.add_argument(
+        "--keep",
+        type=duration_ms,
+        metavar="DURATION",
+        help="keep the answer, encrypted, for 1h to 365d",
+    )
+    parser.add_argument(
+        "--fit",
+        choices=get_args(Fit),
+        help="if the prompt is too long, keep this end of its longest value",
+    )
+    parser.add_argument("--no-fallback", action="store_true", help="call no second model")
+
+
+def call_settings(options: Namespace) -> dict[str, Any]:
+    """As fields of a Request."""
+    return {
+        "provider": options.provider,
+        "model": options.model,
+        "max_output_tokens": options.max_output_tokens,
+        "temperature": options.temperature,
+        "timeout_ms": options.timeout,
+        "keep_ms": options.keep,
+        "fit": options.fit,
+        "may_fall_back": not options.no_fallback,
+    }

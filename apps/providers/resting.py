@@ -1,0 +1,57 @@
+"""Resting a model that keeps failing, so that new request ids go to a fallback at once.
+
+Each project counts for itself, so that one project's calls cannot redirect another's.
+"""
+
+from django.db.models import F, QuerySet
+
+from apps.providers.models import Outage
+from apps.providers.routing import Choice
+from qinglong.core.clock import MINUTE_MS, SECOND_MS, now_ms
+
+FAILURES_BEFORE_REST = 3
+FIRST_REST_MS = 30 * SECOND_MS
+LONGEST_REST_MS = 10 * MINUTE_MS
+
+
+def outages_in(project_id: str) -> dict[Choice, Outage]:
+    outages = Outage.objects.filter(project_id=project_id)
+    return {Choice(each.provider, each.model): each for each in outages}
+
+
+def is_resting(outage: Outage | None) -> bool:
+    return outage is not None and outage.rests_until_ms > now_ms()
+
+
+def needs_probe(outage: Outage | None) -> bool:
+    return outage is not None and outage.rest_ms > 0 and not is_resting(outage)
+
+
+def claim_probe(outage: Outage, *, until_ms: int) -> bool:
+    """One call wins. For all others the model goes on resting while that call lasts."""
+    unchanged = Outage.objects.filter(id=outage.id, rests_until_ms=outage.rests_until_ms)
+    return bool(unchanged.update(rests_until_ms=until_ms))
+
+
+def end_probe(outage: Outage, *, has_failed: bool) -> None:
+    rest_ms = min(2 * outage.rest_ms, LONGEST_REST_MS) if has_failed else outage.rest_ms
+    Outage.objects.filter(id=outage.id).update(rest_ms=rest_ms, rests_until_ms=now_ms() + rest_ms)
+
+
+def count_failure(project_id: str, choice: Choice) -> None:
+    new = Outage(project_id=project_id, **choice._asdict())
+    Outage.objects.bulk_create([new], ignore_conflicts=True)
+    # Calls that were in flight when the rest began do not lengthen it.
+    awake = _outage_of(project_id, choice).filter(rest_ms=0)
+    awake.update(failures=F("failures") + 1)
+    awake.filter(failures__gte=FAILURES_BEFORE_REST).update(
+        rest_ms=FIRST_REST_MS, rests_until_ms=now_ms() + FIRST_REST_MS
+    )
+
+
+def end_outage(project_id: str, choice: Choice) -> None:
+    _outage_of(project_id, choice).delete()
+
+
+def _outage_of(project_id: str, choice: Choice) -> QuerySet[Outage]:
+    return Outage.objects.filter(project_id=project_id, **choice._asdict())

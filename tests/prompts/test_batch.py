@@ -1,0 +1,251 @@
+"""`ql3 prompt batch`: an answer for every item, and no item paid for twice."""
+
+import json
+import signal
+import stat
+from collections import Counter
+
+import pytest
+
+from tests.support.waiting import wait_until
+
+pytestmark = pytest.mark.sqlite
+
+BATCH = ["prompt", "batch", "notes/digest"]
+
+
+class Batch:
+    def __init__(self, site, provider):
+        self.site, self.provider = site, provider
+        self.input, self.out = site.folder / "items.jsonl", site.folder / "results.jsonl"
+        self.words = [*BATCH, "--input", self.input, "--out", self.out]
+        provider.script = echo
+
+    def holds(self, *texts):
+        self.input.write_text("".join(json.dumps({"text": str(text)}) + "\n" for text in texts))
+
+    def run(self, *flags):
+        return self.site.run(*self.words, *flags)
+
+    @property
+    def lines(self):
+        return [json.loads(line) for line in self.out.read_text().splitlines()]
+
+    @property
+    def outcomes(self):
+        return [(each["item"], each.get("text") or each["error"]["reason"]) for each in self.lines]
+
+    @property
+    def sent(self):
+        return Counter(value_in(call) for call in self.provider.calls)
+
+
+def value_in(call):
+    return call.text.partition(": ")[2]
+
+
+def echo(exchange):
+    exchange.answer(value_in(exchange.call))
+
+
+@pytest.fixture
+def batch(site, provider):
+    return Batch(site, provider)
+
+
+@pytest.mark.postgresql
+def test_every_item_gets_its_answer_once_and_in_order(batch, site):
+    site.ok("provider", "price", "acme", "m1", "--input", 1, "--output", 1)
+    batch.holds(*range(30), 0)
+
+    first, second = batch.run("--json"), batch.run()
+
+    assert batch.outcomes == [*((n + 1, str(n)) for n in range(30)), (31, "0")]
+    assert (first.status, first.json["answered"], first.json["costMicros"]) == (0, 31, 31 * 15)
+    assert (second.status, batch.sent.total()) == (0, 31)
+    assert "Answered: 31 of 31, 31 of them earlier." in second.stdout
+    assert stat.S_IMODE(batch.out.stat().st_mode) == 0o600
+
+
+def test_it_works_on_a_server_and_from_a_pipe(batch, site, server, service):
+    words = [*BATCH, "--input", "-", "--out", batch.out, "-p", "tone=dry"]
+    for _ in range(2):
+        piped = site.through(server.url, service.token).spawn(*words)
+        assert piped.finish('{"text": "a"}\n{"text": "b", "tone": "warm"}').status == 0
+
+    assert batch.outcomes == [(1, "a"), (2, "b")]
+    assert sorted(call.text.split()[1] for call in batch.provider.calls) == ["dry:", "warm:"]
+
+
+def test_a_bad_line_is_that_items_error_and_can_be_mended(batch):
+    lines = [
+        b'\xef\xbb\xbf{"text": "a"}',
+        b"",
+        b"{oops",
+        b"[1]",
+        b'{"txt": "x"}',
+        b'{"text": "\xff"}',
+    ]
+    lines += [b'{"text": "%s"}' % (b"x" * 5_000_000), b'{"text": "b"}']
+    batch.input.write_bytes(b"\r\n".join(lines))
+
+    assert batch.run().status == 1
+    assert batch.outcomes == [
+        (1, "a"),
+        (3, "invalid_request"),
+        (4, "invalid_request"),
+        (5, "unknown_parameter"),
+        (6, "invalid_request"),
+        (7, "input_too_large"),
+        (8, "b"),
+    ]
+
+    batch.holds("a", "mended", "b")
+    assert (batch.run().status, batch.outcomes) == (0, [(1, "a"), (2, "mended"), (3, "b")])
+    assert batch.sent.total() == 3
+
+
+def test_files_are_items_and_a_changed_one_runs_again(batch, site):
+    paths = [site.folder / name for name in ("a.txt", "b.txt", "missing.txt")]
+    for path in paths[:2]:
+        path.write_text(path.stem)
+    words = [*BATCH, "--files", "text", *paths, "--out", batch.out]
+    site.run(*words)
+    paths[0].write_text("changed")
+
+    site.run(*words)
+
+    assert batch.outcomes == list(
+        zip(map(str, paths), ["changed", "b", "invalid_parameter"], strict=True)
+    )
+    assert batch.sent == {"a": 1, "b": 1, "changed": 1}
+
+
+def test_a_changed_input_is_noticed_and_no_answer_is_lost_or_misplaced(batch):
+    batch.holds("a", "b")
+    batch.run()
+    batch.holds("new", "a", "c")
+
+    assert "The input has changed: 1 results moved" in batch.run().stdout
+    assert batch.outcomes == [(1, "new"), (2, "a"), (3, "c")]
+
+    batch.holds("b")
+    assert (batch.run().status, batch.outcomes) == (0, [(1, "b")])
+    assert set(batch.sent.values()) == {1}
+
+
+@pytest.mark.parametrize("keep", [[], ["--keep", "1h"]])
+def test_a_half_written_line_does_not_stop_a_resume(batch, keep):
+    batch.holds("a", "b")
+    batch.run(*keep)
+    batch.out.write_bytes(batch.out.read_bytes()[:-20])
+    batch.holds("a", "b", "c")
+
+    finished = batch.run(*keep)
+
+    assert batch.outcomes == [(1, "a"), (2, "b" if keep else "output_not_found"), (3, "c")]
+    assert ("Lost, and perhaps paid for: 2." in finished.stdout, batch.sent["b"]) == (not keep, 1)
+
+
+def test_a_file_that_is_not_its_output_is_left_alone(batch, site):
+    batch.holds("a")
+    before = batch.input.read_bytes()
+
+    assert site.refused(*BATCH, "--input", batch.input, "--out", batch.input) == "invalid_request"
+    assert (batch.input.read_bytes(), batch.provider.calls) == (before, [])
+
+
+def test_without_its_output_a_batch_starts_anew(batch):
+    batch.holds("a")
+    batch.run()
+    batch.out.unlink()
+
+    assert (batch.run().status, batch.sent) == (0, {"a": 2})
+
+
+def test_after_a_429_it_sends_fewer_at_once_and_finishes(batch, provider):
+    in_flight, crowds = set(), []
+
+    def script(exchange):
+        in_flight.add(exchange)
+        crowds.append(len(in_flight))
+        exchange.released_within(0.1)
+        in_flight.discard(exchange)
+        if len(provider.calls) <= 8:
+            return exchange.send({"error": {"message": "Slow down."}}, 429)
+        return echo(exchange)
+
+    provider.script = script
+    batch.holds(*range(16))
+
+    assert batch.run().status == 0
+    assert max(crowds[8:]) <= 4
+
+
+@pytest.mark.parametrize(
+    ("reply", "most_calls"),
+    [(({"error": {"code": "invalid_api_key"}}, 401), 8), (({"error": "Oops"}, 500), 18)],
+)
+def test_it_stops_early_when_every_item_must_fail(batch, provider, reply, most_calls):
+    provider.sends(*reply)
+    batch.holds(*range(40))
+
+    finished = batch.run()
+
+    assert (finished.status, "stopped early" in finished.stderr) == (1, True)
+    assert (used_up := len(provider.calls)) <= most_calls
+    provider.script = echo
+    assert batch.run("--json").json["answered"] == (40 if reply[1] == 401 else 40 - used_up)
+
+
+def test_overlong_items_do_not_stop_the_others(batch, provider):
+    too_long = {"error": {"code": "context_length_exceeded"}}
+    provider.script = lambda each: (
+        echo(each) if "last" in each.call.text else each.send(too_long, 400)
+    )
+    batch.holds(*range(20), "last")
+
+    assert (batch.run().status, batch.outcomes[-1]) == (1, (21, "last"))
+
+
+def test_it_uses_a_budget_to_its_end_and_then_stops(batch, site):
+    site.ok("budget", "set", "--window", "month", "--tokens", 4400)
+    batch.holds(*range(100))
+
+    finished = batch.run("--retry-for", "1ms")
+
+    assert (finished.status, "budget_exhausted" in finished.stderr) == (1, True)
+    assert 14 <= batch.sent.total() <= 17
+
+
+def test_ctrl_c_lets_calls_in_flight_finish_and_a_second_batch_waits(batch, site, provider):
+    provider.holds()
+    batch.holds(*range(20))
+    command = site.spawn(*batch.words, "--concurrency", 3)
+    provider.wait_for_calls(3)
+    assert batch.run().status == 75
+
+    command.send_signal(signal.SIGINT)
+    provider.release()
+
+    assert command.finish().status == 130
+    assert ["text" in line for line in batch.lines] == [True] * len(provider.calls)
+    assert len(provider.calls) < 20
+
+
+@pytest.mark.parametrize("count", [120, pytest.param(1000, marks=pytest.mark.slow)])
+def test_killed_three_times_it_sends_no_item_twice_and_names_the_lost(batch, site, provider, count):
+    provider.script = lambda exchange: exchange.released_within(0.02) or echo(exchange)
+    batch.holds(*range(1, count + 1))
+    for share in (1, 2, 3):
+        command = site.spawn(*batch.words)
+        wait_until(lambda share=share: len(provider.calls) >= share * count // 4)
+        command.kill()
+        command.finish()
+
+    summary = batch.run("--json").json
+
+    lost = [item for item, outcome in batch.outcomes if outcome != str(item)]
+    assert (max(batch.sent.values()), len(batch.lines)) == (1, count)
+    assert sorted(summary["lostItems"]) == lost
+    assert 0 < len(lost) == summary["failed"] <= 24
