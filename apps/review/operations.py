@@ -273,7 +273,8 @@ class SummarizeRuns(RunQuery[RunSummary]):
                 group.failed,
                 group.mean_ms,
                 group.tokens,
-                "~" * bool(group.estimated) + format_cost(group.cost_micros, group.unpriced),
+                "~" * bool(group.estimated and group.cost_micros)
+                + format_cost(group.cost_micros, group.unpriced),
                 ", ".join(f"{reason} {count}" for reason, count in group.reasons.items()),
             ]
             for group in done.groups

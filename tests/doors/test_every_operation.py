@@ -81,6 +81,8 @@ OPERATIONS = {
 # It is for somebody who has no token yet: see test_login.py.
 PUBLIC = {"CollectLogin"}
 VOLATILE = re.compile(r"ql3c_[\w-]+|[0-9a-f-]{16,}|\d{4}-\d\d-\d\dT[\d:]+Z|\d+ ms")
+# A remote invitation's link has the address that was used, and so needs no advice about that.
+ADDRESS = re.compile(r"127\.0\.0\.1:\d+|If the server is reached[^']*")
 
 
 @pytest.fixture
@@ -120,6 +122,10 @@ def undone(site, snapshot):
         snapshot.backup(database)
 
 
+def comparable(finished):
+    return ADDRESS.sub("", VOLATILE.sub("", str(finished)))
+
+
 def test_the_table_covers_every_operation():
     assert {each.__name__ for each in all_operations()} - PUBLIC == OPERATIONS.keys() - {
         "RunPrompt"
@@ -154,7 +160,7 @@ def test_no_door_answers_differently_and_each_leaves_its_row(example_site, asker
                 local = site.run(*words, "--credential", site.root / f"{asker}.json")
             with undone(site, snapshot) as remote_rows:
                 remote = site.through(server.url, token).run(*words)
-            assert VOLATILE.sub("", str(remote)) == VOLATILE.sub("", str(local)), case
+            assert comparable(remote) == comparable(local), case
             assert (local.status == 0, local_rows) == (is_allowed, rest_rows), case
             assert remote_rows[-1:] == rest_rows or asker == "stranger", case
             if not is_allowed:
