@@ -77,7 +77,7 @@ GENERATION_REJECTED = Cause(
 FILTERED = Cause("blocked the request with a content filter", reason=Reason.OUTCOME_UNKNOWN)
 TOO_LONG = Cause(
     "finds the prompt too long",
-    lambda call: f"{_SEND_LESS} Or add --fit tail, which cuts the longest value until it fits.",
+    lambda call: f"{_SEND_LESS} `ql3 prompt execute --fit tail` can cut the input for you.",
 )
 TOO_LONG_AND_BILLED = Cause(TOO_LONG.problem, lambda call: _SEND_LESS, Reason.OUTCOME_UNKNOWN)
 LIMIT_TOO_HIGH = Cause(

@@ -120,6 +120,8 @@ def output(options: Namespace, backend: Backend) -> Report:
     """Print an answer that was kept with --keep."""
     asked = read_input(ReadAnswer, options, backend)
     kept = backend.perform(asked)
+    if kept.warning:
+        tell(kept.warning)
     if not options.json:
         printer = AnswerPrinter()
         printer.write(kept.result.text)

@@ -253,6 +253,7 @@ class ReadRun(AboutRun[RunState]):
 class KeptResult(Output):
     reference: KeptReference
     result: KeptAnswerText
+    warning: Warned = UNSET
 
 
 class ReadAnswer(AboutRun[KeptResult]):
@@ -261,6 +262,7 @@ class ReadAnswer(AboutRun[KeptResult]):
     audited_as = "prompt.execution.output.read"
     service = "apps.prompts.outputs.read_answer"
     http = "GET answers/{request_id}"
+    api_only = ("warning",)
 
     def document(self, done: KeptResult) -> dict[str, Any]:
         return self.heading(self.audited_as) | {"status": "available"} | super().document(done)

@@ -5,6 +5,7 @@ import uuid
 from collections.abc import Callable
 
 import msgspec
+from msgspec import UNSET
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
@@ -88,7 +89,7 @@ def _as_kept(result: Result) -> KeptResult:
     reference, answer = result.reference(), result.answer()
     assert reference
     assert answer
-    return KeptResult(reference, answer)
+    return KeptResult(reference, answer, result.full_warning or UNSET)
 
 
 def _decrypt(kept: KeptAnswer) -> str:

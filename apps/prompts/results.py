@@ -34,11 +34,7 @@ class Result(msgspec.Struct, frozen=True):
     @property
     def full_warning(self) -> str | None:
         """A replay, too, says what was left out."""
-        count = self.run.left_out_bytes
-        about_fit = (
-            f"To fit the model, {count:,} bytes of the input were left out." if count else ""
-        )
-        return " ".join(filter(None, [about_fit, self.warning])) or None
+        return " ".join(filter(None, [about_fit(self.run), self.warning])) or None
 
     def raise_if_failed(self) -> None:
         run = self.run
@@ -80,6 +76,11 @@ class Result(msgspec.Struct, frozen=True):
             run=facts_of(run),
             warning=self.full_warning or UNSET,
         )
+
+
+def about_fit(run: Run) -> str | None:
+    count = run.left_out_bytes
+    return f"To fit the model, {count:,} bytes of the input were left out." if count else None
 
 
 def run_ids(run: Run) -> tuple[str, str, str]:

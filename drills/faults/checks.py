@@ -53,7 +53,7 @@ def check_it_was_rough(report, stage, callers, breakages):
     report.note(f"The provider: {_listed(stage.provider.moves())}")
     report.note(f"{len(callers.replies)} sends: {_listed(outcomes)}")
     felt = ["executed", "existing", "authentication_required", "unavailable", "connection lost"]
-    felt += ["command killed", "outcome_unknown", "provider_overloaded", "provider_rejected"]
+    felt += ["command killed", "outcome_unknown"]
     missing = [each for each in felt if not outcomes[each]]
     missing += [
         each.__name__
@@ -70,9 +70,10 @@ def check_it_was_rough(report, stage, callers, breakages):
     # A short run fills the disk only once or twice, perhaps while the replicas are down.
     if len(breakages.full_spans) > 2 and not refused_when_full:
         missing.append("a full disk")
-    fallen_back = stage.site.count("prompts_run WHERE earlier_steps_json IS NOT NULL")
-    report.note(f"{fallen_back} runs went on to a fallback")
-    missing += [] if fallen_back else ["a fallback"]
+    stored = stage.site.sql("SELECT earlier_steps_json FROM prompts_run")
+    fell_back = Counter(step["reason"] for (steps,) in stored for step in json.loads(steps or "[]"))
+    report.note(f"Steps that a fallback followed: {_listed(fell_back)}")
+    missing += {"provider_overloaded", "provider_rejected"} - fell_back.keys()
     report.none("Every kind of fault happened, and callers felt it", missing)
     logs = [server.log for server in stage.servers] + stage.command_errors + callers.error_texts
     crashes = [reply.send for reply in callers.replies if reply.outcome == "crashed"]

@@ -249,3 +249,43 @@ def test_killed_three_times_it_sends_no_item_twice_and_names_the_lost(batch, sit
     assert (max(batch.sent.values()), len(batch.lines)) == (1, count)
     assert sorted(summary["lostItems"]) == lost
     assert 0 < len(lost) == summary["failed"] <= 24
+
+
+def test_an_item_above_the_cost_of_one_call_does_not_stop_the_others(batch, site):
+    site.ok("provider", "price", "acme", "m1", "--input", 1, "--output", 1)
+    site.edit_manifest(lambda each: each["projects"][0]["policy"].update(maxCostMicros=20_000))
+    batch.holds("a", "x" * 50_000, "c")
+
+    batch.run("--concurrency", 1)
+
+    assert batch.outcomes == [(1, "a"), (2, "policy_rejected"), (3, "c")]
+
+
+def test_failures_that_were_paid_for_are_in_the_cost_and_stop_it(batch, site, provider):
+    site.ok("provider", "price", "acme", "m1", "--input", 1, "--output", 1)
+    provider.answers(" ")
+    batch.holds(*range(30))
+
+    summary = json.loads(batch.run("--concurrency", 1, "--json").stdout)
+
+    assert (summary["costMicros"], summary["lostItems"]) == (150, list(range(1, 11)))
+
+
+def test_a_lost_item_stays_lost_under_other_options(batch, site, provider):
+    provider.holds()
+    batch.holds("a")
+    command = site.spawn(*batch.words)
+    provider.wait_for_calls()
+    command.kill()
+    command.finish()
+
+    for flags in (["--max-output-tokens", 500], [], ["--model", "m2"]):
+        assert batch.run(*flags, "--json").json["lostItems"] == [1]
+    assert len(provider.calls) == 1
+
+
+def test_the_summary_counts_the_inputs_that_were_cut(batch, site):
+    site.ok("provider", "policy", "--max-input-bytes", 1000)
+    batch.holds("a", "line\n" * 1000)
+
+    assert "when --fit cut the input: 1." in batch.run("--fit", "tail").stdout

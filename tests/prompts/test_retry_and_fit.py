@@ -105,6 +105,7 @@ def test_whole_lines_are_kept_from_that_end(site, provider, fit):
     assert f"{len(LOG) - len(kept):,} bytes" in finished.stderr
     again = site.run(*site.execute_words(text=LOG), "-p", "tone=dry", "--fit", fit, "--keep", "1h")
     assert (again, site.count("prompts_run")) == (finished, 1)
+    assert site.run("prompt", "output", "notes/digest", "req-1") == finished
 
 
 @pytest.mark.parametrize(
@@ -135,7 +136,7 @@ def test_it_gives_up_when_nothing_fits(site, provider):
     refusal = site.execute("--fit", "tail", text=LOG).json
 
     assert (refusal["spent"], refusal["message"].count("too long")) == ("no", 1)
-    assert len(provider.calls) < 15
+    assert (len(provider.calls) < 15, "did not help" in refusal["hint"]) == (True, True)
 
 
 @pytest.mark.slow

@@ -85,7 +85,7 @@ def finished(result: Result) -> OpenAiResponse:
     response.status = "incomplete" if cause else "completed"
     response.incomplete_details = {"reason": cause} if cause else None
     response.output = [message(result.run, response.status, [text_part(result.text or "")])]
-    response.warning = result.warning or UNSET
+    response.warning = result.full_warning or UNSET
     if usage := usage_of(result.run):
         response.usage = {
             "input_tokens": usage.input_tokens,

@@ -103,7 +103,7 @@ class _Batch:
             if earlier and earlier.is_final:
                 self._summary.count(msgspec.structs.replace(earlier, item=item.name), is_new=False)
             else:
-                self._sending.add(pool.submit(self._sender.send, item, request_id))
+                self._sending.add(pool.submit(self._sender.send, item, request_id, earlier))
                 self._wait_until_at_most(self._threads)
         self._wait_until_at_most(0)
 

@@ -8,11 +8,10 @@ from apps.prompts.batches.items import ItemName
 from apps.prompts.batches.results import Outcome
 from apps.prompts.operations import RunFacts
 from qinglong.core.money import format_cost
-from qinglong.core.refusals import Reason, Spent
+from qinglong.core.refusals import Spent
 
 MAX_NAMED = 100
 _BAR_WIDTH = 20
-_LOST = {Reason.IN_PROGRESS, Reason.OUTCOME_UNKNOWN, Reason.OUTPUT_NOT_FOUND}
 _counting = threading.Lock()
 
 
@@ -22,13 +21,14 @@ class Summary(msgspec.Struct, rename="camel"):
     answered: int = 0
     answered_before: int = 0
     cut_short: int = 0
+    with_warning: int = 0
     failed: int = 0
     reasons: dict[str, int] = {}
     # The failures that may have been paid for, and the first of their items.
     lost: int = 0
     lost_items: list[ItemName] = []
     set_aside: int = 0
-    # Of the answers that this command got.
+    # Of the calls that this command made.
     tokens: int = 0
     cost_micros: int = 0
     unpriced_calls: int = 0
@@ -38,17 +38,18 @@ class Summary(msgspec.Struct, rename="camel"):
             if error := outcome.error:
                 self.failed += 1
                 self.reasons[error.reason.value] = self.reasons.get(error.reason, 0) + 1
-                if error.reason in _LOST and error.spent is not Spent.NO:
+                if error.spent is not Spent.NO:
                     self.lost += 1
                     self.lost_items += [outcome.item] * (self.lost <= MAX_NAMED)
             else:
                 self.answered += 1
                 self.answered_before += not is_new
                 self.cut_short += outcome.finish_reason != "stop"
+                self.with_warning += outcome.warning is not None
             if run:
                 self.tokens += run.charged_tokens
                 self.cost_micros += run.cost_micros or 0
-                self.unpriced_calls += run.cost_micros is None
+                self.unpriced_calls += run.cost_micros is None and run.charged_tokens > 0
 
     def progress(self) -> str:
         done = self.answered + self.failed
@@ -63,10 +64,12 @@ class Summary(msgspec.Struct, rename="camel"):
         cost = format_cost(self.cost_micros, self.unpriced_calls)
         lines = [
             f"Answered: {self.answered}{of_all}{before}.",
-            f"The new answers took {self.tokens} tokens. Cost: {cost}.",
+            f"This command's calls took {self.tokens} tokens. Cost: {cost}.",
         ]
         if self.cut_short:
             lines.append(f"Cut short: {self.cut_short}. Their finishReason says why.")
+        if self.with_warning:
+            lines.append(f"With a warning, as when --fit cut the input: {self.with_warning}.")
         if self.failed:
             reasons = ", ".join(f"{reason} {count}" for reason, count in self.reasons.items())
             lines.append(f"Failed: {self.failed} ({reasons}).")
