@@ -4,7 +4,7 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from apps.packages.content import Message
+from apps.packages.content import Message, Sampling
 from apps.providers.manifest import ModelOptions, Provider
 from qinglong.core.hints import Hint
 from qinglong.core.refusals import Reason, Refusal, Spent
@@ -21,6 +21,7 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     max_output_tokens: int
     max_output_bytes: int
     temperature: float | None = None
+    sampling: Sampling = msgspec.field(default_factory=Sampling)
     output_schema: dict[str, Any] | None = None
     stream: bool = False
 

@@ -233,6 +233,12 @@ SIGNS = [
 ]
 
 
+def no_such_setting(key: str) -> Cause:
+    return Cause(
+        f"does not take {key} for {{model}}", lambda call: f"Take config.{key} out of the prompt."
+    )
+
+
 def fails_every_call(message: str) -> bool:
     """Whether our message about a rejection blames the provider's set-up, and not one input."""
     causes = [WRONG_KEY, NO_CREDIT, NO_ACCESS, PROXY_REFUSES, UNKNOWN_MODEL, NO_SUCH_API]

@@ -17,6 +17,7 @@ class Vendor(msgspec.Struct, frozen=True):
     takes_only_object_schemas: bool = False
     needs_user_message: bool = False
     reasoning_tag: str = "think"
+    seed_field: str = "seed"
 
 
 UNKNOWN = Vendor()
@@ -30,7 +31,9 @@ _BY_HOST = {
     "*.aliyuncs.com": Vendor(structured_output="json", needs_user_message=True),
     "*.googleapis.com": Vendor(needs_user_message=True),
     "openrouter.ai": Vendor(),
-    "*.mistral.ai": Vendor(takes_stream_options=False, needs_user_message=True),
+    "*.mistral.ai": Vendor(
+        takes_stream_options=False, needs_user_message=True, seed_field="random_seed"
+    ),
     "api.groq.com": Vendor(token_limit_field="max_completion_tokens"),
     "api.together.*": Vendor(),
     "bedrock-runtime.*.amazonaws.com": _BEDROCK,

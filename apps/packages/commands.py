@@ -1,6 +1,7 @@
 """The commands of `ql3 package` that work on a folder."""
 
 from argparse import Namespace
+from collections.abc import Sequence
 from pathlib import Path
 
 from apps.packages import packing
@@ -10,7 +11,7 @@ from apps.packages.operations import PACKED_SCHEMA, PublishPackage
 from apps.packages.reading import Reading
 from apps.packages.rendering import render
 from apps.packages.scaffold import create_folder
-from qinglong.core.commands import Backend, command
+from qinglong.core.commands import Backend, command, given
 from qinglong.core.documents import MAX_BODY_BYTES
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.reports import Report
@@ -63,12 +64,22 @@ def publish(options: Namespace, backend: Backend) -> Report:
     asked = PublishPackage(name, PACKED_SCHEMA, folder.texts, project_id=backend.project_id)
     done = backend.perform(asked)
     headline = f"Published {name}," if done.changed else f"{name} is unchanged at"
-    return _about_folder(folder, asked.document(done), f"{headline} generation {done.generation}.")
+    return _about_folder(
+        folder,
+        asked.document(done),
+        f"{headline} generation {done.generation}.",
+        done.warnings or (),
+    )
 
 
-def _about_folder(folder: Reading, document: dict[str, object], headline: str) -> Report:
+def _about_folder(
+    folder: Reading, document: dict[str, object], headline: str, more_warnings: Sequence[str] = ()
+) -> Report:
     ids = [prompt.id for prompt in folder.package.prompts]
     lines = [headline, f"Prompts: {', '.join(ids) or 'none'}"]
     if folder.skipped:
         lines.append(f"Skipped, as neither a prompt nor used by one: {', '.join(folder.skipped)}")
-    return Report(document | {"prompts": ids, "skipped": folder.skipped}, "\n".join(lines))
+    warnings = [*folder.warnings, *more_warnings]
+    lines += [f"Warning: {each}" for each in warnings]
+    found = {"prompts": ids, "skipped": folder.skipped} | given(warnings=warnings or None)
+    return Report(document | found, "\n".join(lines))

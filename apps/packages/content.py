@@ -31,6 +31,15 @@ class Dotprompt(Document, kw_only=True):
     output_schema: str | None = None
 
 
+class Sampling(Document, kw_only=True):
+    """Settings that only a prompt's author chooses. A protocol is sent those that it has."""
+
+    top_p: float | None = None
+    stop_sequences: list[str] = []
+    seed: int | None = None
+    reasoning_effort: str | None = None
+
+
 class Prompt(Document, kw_only=True):
     id: str
     name: str
@@ -43,6 +52,7 @@ class Prompt(Document, kw_only=True):
     model: str | None = None
     max_output_tokens: int | None = None
     temperature: float | None = None
+    sampling: Sampling | None = None
     # Each is named as `model` is. With None the project's apply.
     fallback: list[str] | None = None
     # Whether callers are kept from changing the model and its settings.

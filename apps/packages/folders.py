@@ -1,5 +1,6 @@
 """A package's files in a folder, outside of which nothing is read."""
 
+import json
 import os
 import re
 from collections.abc import Iterator
@@ -10,7 +11,8 @@ from apps.packages.packing import unpack
 from apps.packages.reading import MAX_FILES, Reading, read_package
 from qinglong.core.documents import MAX_BODY_BYTES
 from qinglong.core.files import file_errors
-from qinglong.core.refusals import Reason, invalid
+from qinglong.core.identifiers import PACKAGE_NAME
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 _NEVER_A_PROMPT = re.compile(r"(^|/)(\.|package\.json$|readme|licen[cs]e|changelog)", re.IGNORECASE)
 
@@ -18,12 +20,33 @@ _NEVER_A_PROMPT = re.compile(r"(^|/)(\.|package\.json$|readme|licen[cs]e|changel
 def read_folder(folder: Path) -> Reading:
     """Takes a packed file too."""
     with file_errors(folder, what="The package", reason=Reason.INVALID_REQUEST):
+        if folder.is_dir() and _is_bare(folder):
+            return _read_bare(folder)
         if folder.is_dir():
             return _naming_misplaced(folder, read_package(_Folder(folder)))
         if folder.name == "package.json" and folder.exists():
             raise invalid("Name the package's folder, not its package.json.")
         with folder.open("rb") as file:
             return unpack(file.read(MAX_BODY_BYTES + 1))
+
+
+def _is_bare(folder: Path) -> bool:
+    """Whether it holds .prompt files, and no package.json."""
+    return not os.path.lexists(folder / "package.json") and any(folder.glob("[!.]*.prompt"))
+
+
+def _read_bare(folder: Path) -> Reading:
+    def as_they_lie(text: str) -> str:
+        return re.sub(r"(?<!\S)prompts/", "", text)
+
+    try:
+        reading = read_package(_BareFolder(folder))
+    except Refusal as refusal:
+        refusal.message = as_they_lie(refusal.message)
+        raise
+    skipped = [*map(as_they_lie, reading.skipped)]
+    skipped += sorted(str(path.relative_to(folder)) for path in folder.glob("[!.]*/[!.]*.prompt"))
+    return Reading(reading.package, reading.texts, skipped, [*map(as_they_lie, reading.warnings)])
 
 
 def _naming_misplaced(folder: Path, reading: Reading) -> Reading:
@@ -46,6 +69,9 @@ class _Folder:
     def paths(self) -> list[str]:
         prompts = self._root / "prompts"
         return list(islice(self._walk(prompts), MAX_FILES + 1)) if prompts.is_dir() else []
+
+    def has(self, path: str) -> bool:
+        return os.path.lexists(self._root / path)
 
     def strays(self) -> list[str]:
         found = (
@@ -79,3 +105,22 @@ class _Folder:
 
     def _leads_out(self, path: Path) -> bool:
         return not Path(os.path.realpath(path)).is_relative_to(self._root.resolve())
+
+
+class _BareFolder(_Folder):
+    """Shows a folder of .prompt files as a package that is named after it."""
+
+    def paths(self) -> list[str]:
+        found = islice(self._root.glob("[!.]*.prompt"), MAX_FILES + 1)
+        return [f"prompts/{path.name}" for path in found]
+
+    def read(self, path: str, max_bytes: int) -> bytes:
+        if path != "package.json":
+            return super().read(path.removeprefix("prompts/"), max_bytes)
+        name = re.sub(r"[-_. ]+", "-", self._root.resolve().name.lower()).strip("-")
+        if not PACKAGE_NAME.fits(name):
+            raise invalid(
+                f"There is none, and the folder's name is not {PACKAGE_NAME.rule}.",
+                hint="Rename the folder.",
+            )
+        return json.dumps({"metadata": {"name": name}}).encode()

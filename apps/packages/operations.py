@@ -4,6 +4,8 @@ import re
 from collections.abc import Container
 from typing import Annotated, Final, Literal
 
+from msgspec import UNSET, UnsetType
+
 from qinglong.core.fields import ProjectId, about
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.operations import Listing, Output, Page, ProjectOperation
@@ -172,13 +174,15 @@ class PackageChange(OfGeneration):
 class Publishing(PackageChange, tag_field="schema", tag="qinglong/package-publish-response@v1"):
     prompts: Annotated[list[str], about("The ids of its prompts.")]
     skipped: Annotated[list[str], about("Files that are neither a prompt nor used by one.")]
+    warnings: Annotated[list[str] | UnsetType, about("Why a prompt cannot run here.")] = UNSET
 
 
 class PublishPackage(ProjectOperation[Publishing]):
     """Publish what `ql3 package pack` printed."""
 
     audited_as = "package.publish"
-    service = "apps.packages.publishing.publish_package"
+    # It adds what only the manifest knows.
+    service = "apps.providers.readiness.publish_and_warn"
     http = "PUT packages/{package_name}"
     api_only = _API_ONLY
 

@@ -18,10 +18,14 @@ class Packed(Document):
     files: dict[str, str]
 
     def paths(self) -> list[str]:
-        return [path for path in self.files if path != "package.json"]
+        others = ("package.json", "schemas")
+        return [path for path in self.files if path.partition("/")[0] not in others]
+
+    def has(self, path: str) -> bool:
+        return path in self.files
 
     def strays(self) -> list[str]:
-        return self.paths()
+        return [path for path in self.files if path != "package.json"]
 
     def read(self, path: str, max_bytes: int) -> bytes:
         if path not in self.files:

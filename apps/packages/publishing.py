@@ -48,7 +48,7 @@ class Change(NamedTuple):
     changed: bool
 
 
-def publish_package(caller: Caller, asked: PublishPackage) -> Publishing:
+def publish_package(caller: Caller, asked: PublishPackage) -> tuple[Publishing, Package]:
     action, name = _action(caller, asked, asked.package_name), asked.package_name
     with action.auditing_refusals():
         _require_publishable(action.decide(), name)
@@ -60,7 +60,9 @@ def publish_package(caller: Caller, asked: PublishPackage) -> Publishing:
         _require_publishable(decision, name)
         _check_generation(asked.project_id, name, asked.if_match)
         change = _activate(action, asked.project_id, reading.package)
-    return Publishing(*change, [prompt.id for prompt in reading.package.prompts], reading.skipped)
+    return Publishing(
+        *change, [prompt.id for prompt in reading.package.prompts], reading.skipped
+    ), reading.package
 
 
 def roll_back_package(caller: Caller, asked: RollBackPackage) -> PackageChange:

@@ -1,5 +1,6 @@
 """From a package's files, in a folder or packed, to a package or to every problem in it at once."""
 
+import copy
 import io
 import json
 from pathlib import PurePosixPath
@@ -17,6 +18,8 @@ MAX_PACKAGE_JSON_BYTES = 64 * 1024
 MAX_FILE_BYTES = 1024 * 1024
 MAX_TOTAL_BYTES = 8 * 1024 * 1024
 MAX_FILES = 1000
+MAX_NAMED_SCHEMAS = 64
+MAX_NAMED_SCHEMA_BYTES = 64 * 1024
 MAX_PROBLEMS_SHOWN = 200
 
 _MEND_AND_CHECK = suggest("package check DIR", lead="Mend that, then run:")
@@ -29,6 +32,8 @@ class Files(Protocol):
     def strays(self) -> list[str]:
         """Of a package with no prompt: the files that may have been meant as prompts."""
 
+    def has(self, path: str) -> bool: ...
+
     def read(self, path: str, max_bytes: int) -> bytes:
         """At most that many bytes of the file."""
 
@@ -38,6 +43,7 @@ class Reading(msgspec.Struct, frozen=True):
     # The text of each file that was read, by path.
     texts: dict[str, str]
     skipped: list[str]
+    warnings: list[str]
 
 
 class _Metadata(Document):
@@ -83,10 +89,12 @@ def read_package(files: Files) -> Reading:
     texts, problems = _read_texts(files, paths)
     prompts = _read_json_prompts(texts, problems)
     partials: dict[str, str] = {}
+    warnings: list[str] = []
     if dotprompts := {path: text for path, text in texts.items() if path.endswith(".prompt")}:
         from apps.packages.dotprompt.compiling import compile_files
 
-        compiled = compile_files(dotprompts)
+        compiled = compile_files(dotprompts, _NamedSchemas(files, texts).find)
+        warnings = compiled.warnings[:MAX_PROBLEMS_SHOWN]
         prompts += compiled.prompts
         problems += compiled.problems
         skipped += compiled.unused_files
@@ -109,7 +117,31 @@ def read_package(files: Files) -> Reading:
     holds_other_kinds = bool(contents and (contents.tasks or contents.workflows or contents.tools))
     if not (package.prompts or holds_other_kinds):
         _refuse_stray_files(files.strays())
-    return Reading(package, {"package.json": manifest, **texts}, skipped)
+    return Reading(package, {"package.json": manifest, **texts}, skipped, warnings)
+
+
+class _NamedSchemas:
+    """Reads those that a prompt names, and adds their text to `texts`."""
+
+    def __init__(self, files: Files, texts: dict[str, str]) -> None:
+        self._files, self._texts = files, texts
+        self._found: dict[str, dict[str, Any]] = {}
+
+    def find(self, name: str) -> dict[str, Any] | None:
+        from apps.packages.schemas import self_contained
+
+        path = f"schemas/{name}.json"
+        if name not in self._found and self._files.has(path):
+            if len(self._found) >= MAX_NAMED_SCHEMAS:
+                raise ValueError(f"a package holds at most {MAX_NAMED_SCHEMAS} named schemas")
+            try:
+                text = _read_text(self._files, path, MAX_NAMED_SCHEMA_BYTES)
+                schema = read_document(text, dict[str, Any], "The file", quote=True)
+            except Refusal as refusal:
+                raise ValueError(refusal.message) from None
+            # Its references lead into its own file, so they are written out before it is nested.
+            self._found[name], self._texts[path] = self_contained(schema), text
+        return copy.copy(self._found.get(name))
 
 
 def _refuse_stray_files(paths: list[str]) -> None:

@@ -16,7 +16,7 @@ from apps.gateway import causes
 from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, UnexplainedFailure
 from apps.gateway.causes import Cause
 from apps.gateway.client import ProviderCall
-from apps.packages.content import Message, Prompt
+from apps.packages.content import Message, Prompt, Sampling
 from apps.packages.publications import find_publication, open_publication
 from apps.prompts.operations import CheckedProvider, CheckProvider
 from apps.prompts.requests import Target, prompt_in
@@ -140,6 +140,12 @@ def _settings(
     if temperature is not None:
         call = replace(call, temperature=temperature)
         yield "the temperature", call, causes.NO_TEMPERATURE
+    for name, key in zip(
+        Sampling.__struct_fields__, Sampling.__struct_encode_fields__, strict=True
+    ):
+        if prompt and (value := getattr(prompt.sampling, name, None)) not in (None, []):
+            call = replace(call, sampling=replace(call.sampling, **{name: value}))
+            yield key, call, causes.no_such_setting(key)
     if prompt and prompt.dotprompt and re.search(r"""role\s+["']system""", prompt.template):
         call = replace(call, messages=[Message("system", "Be brief."), *call.messages])
         yield "a system message", call, causes.NO_SYSTEM_ROLE

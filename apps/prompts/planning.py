@@ -5,7 +5,7 @@ import msgspec
 from apps.access.reach import Reach
 from apps.gateway.calls import Call
 from apps.packages import publications
-from apps.packages.content import Message, Package, Prompt
+from apps.packages.content import Message, Package, Prompt, Sampling
 from apps.packages.models import State
 from apps.packages.publications import Current
 from apps.packages.rendering import render
@@ -14,7 +14,7 @@ from apps.prompts.requests import Fit, Request, Target, Values, prompt_in
 from apps.prompts.retries import retry_digest
 from apps.providers.manifest import DEFAULT_OUTPUT_TOKENS, Manifest, Policy, read_manifest
 from apps.providers.models import Outage
-from apps.providers.routing import Choice, allowed_fallbacks, choose, project_policy
+from apps.providers.routing import Choice, allowed_choices, choose, project_policy
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
@@ -78,6 +78,7 @@ def plan_execution(request: Request, publication: Current, reach: Reach) -> Plan
         max_output_tokens=_token_limit(request, prompt, policy),
         max_output_bytes=policy.max_output_bytes,
         temperature=prompt.temperature if request.temperature is None else request.temperature,
+        sampling=prompt.sampling or Sampling(),
         output_schema=prompt.output_schema,
         stream=request.stream,
     )
@@ -85,7 +86,7 @@ def plan_execution(request: Request, publication: Current, reach: Reach) -> Plan
     request_digest = keys.mac(request.fingerprint(values), keys.active)
     settings = [provider.name, model, call.max_output_tokens, call.temperature, policy.revision]
     planned = msgspec.json.encode(["plan@v1", request_digest, publication.digest, *settings])
-    fallbacks = allowed_fallbacks(manifest, policy, _fallback_names(request, prompt, policy))
+    fallbacks = allowed_choices(manifest, policy, _fallback_names(request, prompt, policy))
     return Plan(
         request=request,
         publication=publication,

@@ -60,7 +60,7 @@ def choose(
     return chosen, model
 
 
-def allowed_fallbacks(manifest: Manifest, policy: Policy, names: list[str]) -> list[Choice]:
+def allowed_choices(manifest: Manifest, policy: Policy, names: list[str]) -> list[Choice]:
     choices = []
     for name in names:
         with suppress(Refusal):

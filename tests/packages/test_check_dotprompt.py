@@ -44,7 +44,7 @@ def answering(schema):
 
 
 def test_every_problem_is_reported_with_its_file_and_line(author):
-    header = "config:\n  topK: 3\ninput:\n  schema:\n    a: string\n    idle?: string\n"
+    header = "config:\n  topP: 3\ninput:\n  schema:\n    a: string\n  default: {a: 1}\n"
     header += "output:\n  schema:\n    n: int"
     author.write(headed(header, "\n{{a}}\n{{b}}\n{{> part}}"), part="\n{{c}}", bad="\n\n{{#if x}}")
 
@@ -84,7 +84,7 @@ def test_every_problem_is_reported_with_its_file_and_line(author):
         (headed("name: a", ""), "is empty"),
         (headed("name: a\nname: b"), ":3: The front matter is not YAML"),
         (headed("tools: [search]"), ":2: tools is not supported"),
-        (headed("config: {stopSequences: [x]}"), "config.stopSequences is not supported"),
+        (headed("config: {stopSequences: [a, b, c, d, e]}"), "config.stopSequences is not valid"),
         (headed("config.temperature: 1"), "indented under"),
         (headed("output: {format: media}"), "output.format is not valid"),
         (headed("output: {format: text, schema: string}"), "must be json"),
@@ -93,7 +93,6 @@ def test_every_problem_is_reported_with_its_file_and_line(author):
         (headed(BOMB), "aliases expand"),
         (headed("metadata: &a [*a]"), "nests more than"),
         (headed("metadata: " + "[" * 500), "nests more than"),
-        (headed("input: {default: {b: 1}}", "{{a}}"), "b has a default, but is not a parameter"),
         (headed("input: {schema: {a: string}, default: {a: 1}}", "{{a}}"), "The default of a"),
         (headed("input: {schema: {(*): string}}"), "wildcard"),
         (

@@ -21,12 +21,12 @@ REFUSED = {
     "section": "helper section is not supported",
     "metadata/metadata_state": "Context variables such as @state",
     "metadata/metadata_context_variables": "Context variables such as @auth",
-    "metadata/raw": "custom is not supported",
+    "metadata/raw": "config.temperature is not valid",
     "metadata/ext": "config.temperature is not valid",
     "picoschema/input_and_output": "input.schema that is not an object",
     "picoschema/line_endings_crlf": "input.schema that is not an object",
-    "picoschema/named_schema_override_description": "named schemas are not supported",
-    "picoschema/nested_named_schema": "named schemas are not supported",
+    "picoschema/named_schema_override_description": "add schemas/Foo.json",
+    "picoschema/nested_named_schema": "add schemas/Foo.json",
 }
 # Its template is supported, but it expects a caller's earlier messages, which no door takes.
 NEEDS_HISTORY = "role/system_only_prompt"

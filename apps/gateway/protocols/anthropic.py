@@ -77,6 +77,8 @@ def body(call: Call) -> dict[str, Any]:
         "max_tokens": call.max_output_tokens,
         "stream": call.stream,
     }
+    if stops := call.sampling.stop_sequences:
+        fields["stop_sequences"] = stops
     if call.output_schema is not None:
         if structured_mode(call) == "schema" and (schema := _as_it_takes(call.output_schema)):
             answer_format = {"format": {"type": "json_schema", "schema": schema}}

@@ -41,7 +41,7 @@ def url(provider: Provider, route: str = "chat") -> str:
 
 
 def body(call: Call) -> dict[str, Any]:
-    extra = call.options.extra_body
+    extra = call.options.extra_body | openai.sampling_fields(call)
     options = {name: value for name, value in extra.items() if name in _OPTION_FIELDS}
     if isinstance(options.get("stop"), str):
         options["stop"] = [options["stop"]]

@@ -82,6 +82,7 @@ def body(call: Call) -> dict[str, Any]:
     options, vendor = call.options, vendor_of(call.provider)
     fields = {
         **options.extra_body,
+        **sampling_fields(call),
         "model": call.model,
         "messages": call.messages,
         token_limit_field(call): call.max_output_tokens,
@@ -97,6 +98,18 @@ def body(call: Call) -> dict[str, Any]:
     if call.stream and (vendor.takes_stream_options if asks_for_usage is None else asks_for_usage):
         fields["stream_options"] = {"include_usage": True}
     return fields
+
+
+def sampling_fields(call: Call) -> dict[str, Any]:
+    sampling = call.sampling
+    fields = {
+        # A model that takes no temperature takes no top_p either.
+        "top_p": sampling.top_p if call.options.temperature else None,
+        "stop": sampling.stop_sequences or None,
+        vendor_of(call.provider).seed_field: sampling.seed,
+        "reasoning_effort": sampling.reasoning_effort,
+    }
+    return {name: value for name, value in fields.items() if value is not None}
 
 
 def read_whole(body: str, reply: Reply) -> str:

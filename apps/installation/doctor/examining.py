@@ -10,8 +10,13 @@ from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.access.roles import Permission
-from apps.installation.doctor import database_checks, key_checks, record_checks, root_checks
-from apps.installation.doctor.fallback_checks import check_fallbacks
+from apps.installation.doctor import (
+    database_checks,
+    key_checks,
+    prompt_checks,
+    record_checks,
+    root_checks,
+)
 from apps.installation.doctor.findings import Finding, from_refusal
 from apps.prompts.settlement import record_lost_runs
 from qinglong.core.database import storage_errors
@@ -53,7 +58,8 @@ def examine(*, caller: Caller, record_lost: bool) -> list[Checked]:
     run("keys", key_checks.check_key_numbers, "access")
     run("decryption", key_checks.check_decryption, "access")
     run("bindings", record_checks.check_bindings, "access", "manifest")
-    run("fallbacks", check_fallbacks, "access", "manifest")
+    run("prompts", prompt_checks.check_prompts, "access", "manifest")
+    run("fallbacks", prompt_checks.check_fallbacks, "access", "manifest")
     run("tokens", record_checks.check_tokens, "access")
     run("runs", record_checks.check_runs, "access")
     run("seal", record_checks.check_seal, "access")

@@ -155,7 +155,9 @@ class Analyzer:
             cycle = (*place.including[place.including.index(name) :], name)
             raise Problem(f"Partials form a cycle: {' > '.join(cycle)}.")
         if name not in self._partials:
-            raise Problem(f"There is no partial {name}: add prompts/_{name}.prompt.")
+            raise Problem(
+                f"There is no partial {name}: add prompts/_{name.removeprefix('_')}.prompt."
+            )
         self._found.partials.add(name)
         base = self._read(node.context_path or "this", place, line, whole=False)
         arguments = {

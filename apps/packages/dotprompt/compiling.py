@@ -3,40 +3,23 @@
 import re
 from collections.abc import Mapping
 from pathlib import PurePosixPath
-from typing import Annotated, Any, Literal
+from typing import Any
 
 import msgspec
 
 from apps.packages import rules, schemas
-from apps.packages.content import MAX_FALLBACKS, Dotprompt, Prompt
+from apps.packages.content import Dotprompt, Prompt, Sampling
 from apps.packages.dotprompt import front_matter, parameters, picoschema, syntax
 from apps.packages.dotprompt.analysis import MAX_TAGS, Analysis, Analyzer, Template
 from apps.packages.dotprompt.front_matter import FrontMatter
+from apps.packages.dotprompt.keys import SECTIONS, TYPES, objection_to
+from apps.packages.dotprompt.picoschema import FindSchema
 from apps.packages.problems import Problem, line_at
 from apps.packages.schemas import BadSchema, Schema
-from qinglong.core.identifiers import MODEL_NAME
+from qinglong.core.identifiers import MODEL_NAME, PROMPT_ID
 from qinglong.core.refusals import invalid
 
 MAX_FRONT_MATTER_CHARACTERS = 512 * 1024
-
-# Every key that front matter may hold, and its type. Others are refused by name.
-_FIELDS: dict[str, Any] = {
-    "name": str,
-    "description": str,
-    "model": str,
-    "fallback": str | Annotated[list[str], msgspec.Meta(max_length=MAX_FALLBACKS)],
-    "locked": bool,
-    "config.temperature": Annotated[float, msgspec.Meta(ge=0, le=2)],
-    "config.maxOutputTokens": Annotated[int, msgspec.Meta(ge=1, le=10**6)],
-    "input.schema": Any,
-    "input.default": dict[str, Any],
-    "output.format": Literal["json", "text"],
-    "output.schema": Any,
-    # Notes for people and other tools, as are keys with a dot in them.
-    "version": Any,
-    "metadata": Any,
-}
-_SECTIONS = {"config", "input", "output"}
 
 
 class Compiled(msgspec.Struct):
@@ -44,20 +27,26 @@ class Compiled(msgspec.Struct):
     partials: dict[str, str] = {}
     unused_files: list[str] = []
     problems: list[str] = []
+    warnings: list[str] = []
 
 
-def compile_files(files: Mapping[str, str]) -> Compiled:
+def compile_files(files: Mapping[str, str], find_schema: FindSchema) -> Compiled:
     if sum(text.count("{{") for text in files.values()) > MAX_TAGS:
         raise invalid(f"A package holds at most {MAX_TAGS} tags.")
     compiled = Compiled()
     partials = _parse_partials(files, compiled.problems)
+    # A tag may name a partial as its file does, with the underscore.
+    partials = {f"_{name}": each for name, each in partials.items()} | partials
     analyzer, header_characters = Analyzer(partials), 0
+    paths_by_id: dict[str, str] = {}
     for path, text in files.items():
         if rules.is_partial(path):
             continue
-        file = _File(path, text)
+        file = _File(path, text, find_schema)
         try:
             prompt, analysis = file.compile(analyzer)
+            if (other := paths_by_id.setdefault(prompt.id, path)) != path:
+                raise Problem(f"Its name gives the id {prompt.id}, as that of {other} does.")
             compiled.prompts.append(prompt)
             compiled.partials |= {name: files[partials[name].file] for name in analysis.partials}
         except Problem as problem:
@@ -66,13 +55,24 @@ def compile_files(files: Mapping[str, str]) -> Compiled:
             file.problems += front_matter.false_spaces(text, file.header)
         found = sorted(file.problems, key=lambda each: (each.file or path, each.line or 0))
         compiled.problems += [problem.describe(path) for problem in found]
+        compiled.warnings += [warning.describe(path) for warning in file.warnings]
         header_characters += len(file.header)
         if header_characters > MAX_FRONT_MATTER_CHARACTERS:
             limit = f"at most {MAX_FRONT_MATTER_CHARACTERS} characters of front matter"
             raise invalid(f"A package holds {limit}.")
-    unused = {name: each for name, each in partials.items() if name not in compiled.partials}
-    compiled.unused_files = [each.file for each in unused.values()]
+    used = {partials[name].file for name in compiled.partials}
+    compiled.unused_files = sorted({each.file for each in partials.values()} - used)
     return compiled
+
+
+def _id_from(path: str) -> str:
+    """generateImage, rag_assistant and reply.strict become words with hyphens between them."""
+    stem = PurePosixPath(path).stem
+    if PROMPT_ID.fits(stem):
+        return stem
+    apart = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", stem)
+    words = re.sub(r"[-_. ]+", "-", apart.lower()).strip("-")
+    return f"prompt-{words}" if words[:1].isdigit() else words
 
 
 def _parse_partials(files: Mapping[str, str], problems: list[str]) -> dict[str, Template]:
@@ -93,10 +93,12 @@ def _parse_partials(files: Mapping[str, str], problems: list[str]) -> dict[str, 
 class _File:
     """One prompt's file. A problem that hides all others is raised, and the rest are collected."""
 
-    def __init__(self, path: str, text: str) -> None:
+    def __init__(self, path: str, text: str, find_schema: FindSchema) -> None:
         self.path, self.text = path, text
+        self._find_schema = find_schema
         self.header = ""
         self.problems: list[Problem] = []
+        self.warnings: list[Problem] = []
         self._front = FrontMatter({}, {})
         self._fields: dict[str, Any] = {}
         self._input_is_known = True
@@ -114,7 +116,7 @@ class _File:
         if self._input_is_known:
             self._check_uses(declared, analysis)
             self._check_defaults(schema, defaults, analysis)
-        prompt_id, fallback = PurePosixPath(self.path).stem, self._fields.get("fallback")
+        prompt_id, fallback = _id_from(self.path), self._fields.get("fallback")
         prompt = Prompt(
             id=prompt_id,
             name=parameters.one_line(self._fields.get("name")) or prompt_id,
@@ -131,6 +133,7 @@ class _File:
             model=self._fields.get("model"),
             max_output_tokens=self._fields.get("config.maxOutputTokens"),
             temperature=self._fields.get("config.temperature"),
+            sampling=self._sampling(),
             fallback=[fallback] if isinstance(fallback, str) else fallback,
             locked=self._fields.get("locked", False),
         )
@@ -138,11 +141,25 @@ class _File:
             self._report(f"Each fallback must be {MODEL_NAME.rule}.", "fallback")
         if prompt.model is not None and not MODEL_NAME.fits(prompt.model):
             self._report(f"The model must be {MODEL_NAME.rule}.", "model")
+        if not PROMPT_ID.fits(prompt_id):
+            raise Problem(
+                f"Rename this file. Its name gives the id, which must be {PROMPT_ID.rule}."
+            )
         self.problems += [Problem(message, 1) for message in rules.prompt_problems(prompt)]
         return prompt, analysis
 
     def _report(self, message: str, *keys: str) -> None:
         self.problems.append(Problem(message, self._front.line(*keys)))
+
+    def _warn(self, message: str, *keys: str) -> None:
+        self.warnings.append(Problem(message, self._front.line(*keys)))
+
+    def _sampling(self) -> Sampling | None:
+        names = Sampling.__struct_encode_fields__
+        given = {
+            name: self._fields[key] for name in names if (key := f"config.{name}") in self._fields
+        }
+        return msgspec.convert(given, Sampling) if given else None
 
     def _read_fields(self, first_line: int) -> None:
         try:
@@ -151,26 +168,27 @@ class _File:
             self.problems.append(problem)
             self._input_is_known = False
         for key, value in self._front.fields.items():
-            if key in _SECTIONS and isinstance(value, dict):
+            if key in SECTIONS and isinstance(value, dict):
                 for inner_key, inner_value in value.items():
                     self._read_field(inner_value, key, inner_key)
-            elif key in _SECTIONS:
+            elif key in SECTIONS:
                 if value is not None:
                     self._report(f"{key} must hold keys and values.", key)
-            elif key.partition(".")[0] in _SECTIONS:
+            elif key.partition(".")[0] in SECTIONS:
                 self._report(f"Write {key} as one key indented under the other.", key)
             elif "." not in key:
                 self._read_field(value, key)
 
     def _read_field(self, value: Any, *keys: str) -> None:
         name = ".".join(keys)
-        if name not in _FIELDS:
-            siblings = [key for key in _FIELDS if key.startswith(f"{keys[0]}.")]
-            others = f" Only {' and '.join(siblings)} are." if siblings else ""
-            self._report(f"{name} is not supported.{others}", *keys)
+        if name not in TYPES:
+            if objection := objection_to(name):
+                self._report(objection, *keys)
+            else:
+                self._warn(f"{name} has no effect here.", *keys)
         elif value is not None:
             try:
-                self._fields[name] = msgspec.convert(value, _FIELDS[name])
+                self._fields[name] = msgspec.convert(value, TYPES[name])
             except msgspec.ValidationError as error:
                 self._report(f"{name} is not valid: {error}.", *keys)
 
@@ -189,7 +207,7 @@ class _File:
         if written is None:
             return None
         try:
-            return schemas.self_contained(picoschema.to_json_schema(written))
+            return schemas.self_contained(picoschema.to_json_schema(written, self._find_schema))
         except BadSchema as error:
             self._report(f"{section}.schema is not valid: {error}.", section, "schema", *error.keys)
             return None
@@ -229,14 +247,14 @@ class _File:
             written = self._fields["input.schema"]
             keys = [key for key in written if picoschema.field_name(key) == name]
             message = f"Parameter {name} is declared, but the template never uses it."
-            self._report(message, "input", "schema", *(keys or ["properties", name]))
+            self._warn(message, "input", "schema", *(keys or ["properties", name]))
 
     def _check_defaults(self, schema: Schema, defaults: dict[str, Any], analysis: Analysis) -> None:
         for name, value in defaults.items():
             keys = ("input", "default", name)
             if name not in schema["properties"]:
                 if not analysis.problems:
-                    self._report(f"{name} has a default, but is not a parameter.", *keys)
+                    self._warn(f"{name} has a default, but is not a parameter.", *keys)
             elif cause := schemas.fault(schema["properties"][name], value):
                 self._report(f"The default of {name} {cause}.", *keys)
 

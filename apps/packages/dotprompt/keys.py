@@ -1,0 +1,62 @@
+"""The keys of front matter that have a meaning here, and what becomes of the others."""
+
+import re
+from difflib import get_close_matches
+from typing import Annotated, Any, Literal
+
+from msgspec import Meta
+
+from apps.packages.content import MAX_FALLBACKS
+
+TYPES: dict[str, Any] = {
+    "name": str,
+    "description": str,
+    "model": str,
+    "fallback": str | Annotated[list[str], Meta(max_length=MAX_FALLBACKS)],
+    "locked": bool,
+    "config.temperature": Annotated[float, Meta(ge=0, le=2)],
+    "config.maxOutputTokens": Annotated[int, Meta(ge=1, le=10**6)],
+    "config.topP": Annotated[float, Meta(ge=0, le=1)],
+    # Chat Completions takes no more.
+    "config.stopSequences": Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(max_length=4)],
+    "config.seed": Annotated[int, Meta(ge=0, le=2**53 - 1)],
+    "config.reasoningEffort": Annotated[str, Meta(pattern=r"\A[a-z]{1,16}\Z")],
+    "input.schema": Any,
+    "input.default": dict[str, Any],
+    "output.format": Literal["json", "text"],
+    "output.schema": Any,
+    # Notes for people and other tools, as are keys with a dot in them.
+    "version": Any,
+    "metadata": Any,
+}
+SECTIONS = {"config", "input", "output"}
+
+# A prompt that has these would be another prompt without them.
+_UNSUPPORTED = {"tools", "toolDefs", "toolChoice"}
+# Real settings of other tools, which only look like ours.
+_NO_EFFECT = {"config.topK", "config.version"}
+_OTHER_NAMES = {
+    "maxtokens": "config.maxOutputTokens",
+    "maxcompletiontokens": "config.maxOutputTokens",
+    "stop": "config.stopSequences",
+}
+
+
+def objection_to(name: str) -> str | None:
+    """Why an unknown key cannot just be ignored, if it cannot."""
+    if name in _UNSUPPORTED:
+        return f"{name} is not supported: a prompt cannot offer tools. Take it out to run without."
+    if name in _NO_EFFECT:
+        return None
+    section = name.rpartition(".")[0]
+    # Both sections have a schema, so a key's own section comes last, and wins.
+    known = sorted([*TYPES, *SECTIONS], key=lambda each: each.rpartition(".")[0] == section)
+    by_spelling = _OTHER_NAMES | {_spelling(each): each for each in known}
+    near = get_close_matches(_spelling(name), by_spelling, n=1, cutoff=0.78)
+    if not near or (section and "." not in by_spelling[near[0]]):
+        return None
+    return f"{name} is not supported. Did you mean {by_spelling[near[0]]}?"
+
+
+def _spelling(name: str) -> str:
+    return re.sub(r"[_ -]", "", name.rpartition(".")[2][:64]).lower()
