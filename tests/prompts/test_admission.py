@@ -4,21 +4,21 @@ import pytest
 
 from apps.access import roles
 from apps.access.roles import Permission, Role
-from apps.prompts import execution
+from apps.prompts import steps
 from tests.support.site import json_prompt
 
 
 @pytest.fixture
 def after_planning(monkeypatch):
     """Have something happen, once, between a request's planning and its admission."""
-    pending, admit = [], execution.admit
+    pending, admit = [], steps.admit
 
     def interrupted_admit(*arguments, **options):
         while pending:
             pending.pop()()
         return admit(*arguments, **options)
 
-    monkeypatch.setattr(execution, "admit", interrupted_admit)
+    monkeypatch.setattr(steps, "admit", interrupted_admit)
     return pending.append
 
 
