@@ -144,7 +144,7 @@ def drill(stack, report):
         for each in servers + fresh_servers
     ]
     report.check(
-        "A revocation from before the failover holds on all four replicas", statuses == [403] * 4
+        "A revocation from before the failover holds on all four replicas", statuses == [401] * 4
     )
 
 
