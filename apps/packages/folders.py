@@ -9,6 +9,7 @@ from pathlib import Path
 
 from apps.packages.packing import unpack
 from apps.packages.reading import MAX_FILES, Reading, read_package
+from apps.packages.rules import hyphenated
 from qinglong.core.documents import MAX_BODY_BYTES
 from qinglong.core.files import file_errors
 from qinglong.core.identifiers import PACKAGE_NAME
@@ -117,7 +118,7 @@ class _BareFolder(_Folder):
     def read(self, path: str, max_bytes: int) -> bytes:
         if path != "package.json":
             return super().read(path.removeprefix("prompts/"), max_bytes)
-        name = re.sub(r"[-_. ]+", "-", self._root.resolve().name.lower()).strip("-")
+        name = hyphenated(self._root.resolve().name)
         if not PACKAGE_NAME.fits(name):
             raise invalid(
                 f"There is none, and the folder's name is not {PACKAGE_NAME.rule}.",

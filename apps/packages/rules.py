@@ -51,6 +51,10 @@ def template_problems(text: str) -> Iterator[Problem]:
         yield Problem(message, line_at(text, control.start()))
 
 
+def hyphenated(file_name: str) -> str:
+    return re.sub(r"[-_. ]+", "-", file_name.lower()).strip("-")
+
+
 def is_partial(path: str) -> bool:
     return path.endswith(".prompt") and path.rpartition("/")[2].startswith("_")
 

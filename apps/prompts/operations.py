@@ -5,6 +5,7 @@ from typing import Annotated, Any
 import msgspec
 from msgspec import UNSET, UnsetType
 
+from apps.packages.content import Parameter
 from apps.packages.operations import PackageName
 from apps.prompts.documents import (
     AnswerOrNone,
@@ -91,6 +92,13 @@ class RunnablePrompt(Output):
     name: Annotated[str, about("Its name for people.")]
     description: Annotated[str | None, about("What its author says of it.")]
     parameters: Annotated[list[TypedParameter], about("In the order of their names.")]
+
+    def declared_parameters(self) -> list[Parameter]:
+        """As much of them as a command line needs to read its values."""
+        return [
+            Parameter(name=each.name, required=each.required, is_json=each.is_json)
+            for each in self.parameters
+        ]
 
 
 class RunnablePrompts(Page):

@@ -132,10 +132,9 @@ def _check_lock(
 ) -> None:
     """A client may repeat the prompt's own settings, as many must."""
     provider, model = choose(manifest, policy, prompt_model=prompt.model)
-    own_limit = prompt.max_output_tokens or min(DEFAULT_OUTPUT_TOKENS, policy.max_output_tokens)
     is_changed = {
         "model": asked_for != (provider.name, model),
-        "token limit": request.max_output_tokens not in (None, own_limit),
+        "token limit": request.max_output_tokens not in (None, _own_token_limit(prompt, policy)),
         "temperature": request.temperature not in (None, prompt.temperature),
     }
     if changed := [name for name, differs in is_changed.items() if differs]:
@@ -169,9 +168,12 @@ def _active_prompt(target: Target, current: Current, reach: Reach) -> tuple[Pack
     return published.package, prompt_in(published.package, target, reach)
 
 
+def _own_token_limit(prompt: Prompt, policy: Policy) -> int:
+    return prompt.max_output_tokens or min(DEFAULT_OUTPUT_TOKENS, policy.max_output_tokens)
+
+
 def _token_limit(request: Request, prompt: Prompt, policy: Policy) -> int:
-    usual = min(DEFAULT_OUTPUT_TOKENS, policy.max_output_tokens)
-    limit = request.max_output_tokens or prompt.max_output_tokens or usual
+    limit = request.max_output_tokens or _own_token_limit(prompt, policy)
     if limit > policy.max_output_tokens:
         raise Refusal(
             Reason.POLICY_REJECTED,

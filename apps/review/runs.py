@@ -26,6 +26,7 @@ from apps.review.operations import (
     SummarizeRuns,
 )
 from qinglong.core.clock import DAY_MS, format_time
+from qinglong.core.operations import first_page
 from qinglong.core.refusals import Reason, invalid
 
 # For each grouping, its columns and how they make a key.
@@ -47,9 +48,7 @@ def list_runs(caller: Caller, asked: ListRuns) -> Runs:
                 raise invalid("`after` must be the `next` of an earlier page.")
             runs = runs.filter(id__lt=uuid.UUID(asked.after))
         runs = runs.select_related("identity", "publication").defer("publication__document")
-        taken = list(runs[: asked.limit + 1])
-    page = taken[: asked.limit]
-    next_id = page[-1].id.hex if len(taken) > len(page) else None
+        page, next_id = first_page(runs[: asked.limit + 1], asked.limit, lambda run: run.id.hex)
     return Runs([_listed(mark_lost_if_overdue(run)) for run in page], next=next_id)
 
 

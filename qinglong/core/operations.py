@@ -109,9 +109,15 @@ class Listing(ProjectOperation[Done], kw_only=True):
         self, items: Iterable[Item], cursor_of: Callable[[Item], object]
     ) -> tuple[list[Item], str | None]:
         """This page's share of the items that follow `after`, and its `next`."""
-        taken = list(islice(items, self.limit + 1))
-        has_more = len(taken) > self.limit
-        return taken[: self.limit], str(cursor_of(taken[self.limit - 1])) if has_more else None
+        return first_page(items, self.limit, cursor_of)
+
+
+def first_page(
+    items: Iterable[Item], limit: int, cursor_of: Callable[[Item], object]
+) -> tuple[list[Item], str | None]:
+    taken = list(islice(items, limit + 1))
+    has_more = len(taken) > limit
+    return taken[:limit], str(cursor_of(taken[limit - 1])) if has_more else None
 
 
 def number_in(cursor: str) -> int:

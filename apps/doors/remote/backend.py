@@ -118,10 +118,7 @@ class RemoteBackend(ExitStack):
             if refusal.status not in (400, 401, 403, 404):
                 raise
             return []  # The execution will be refused too, and say why in its own words.
-        return [
-            Parameter(name=each.name, required=each.required, is_json=each.is_json)
-            for each in prompt.parameters
-        ]
+        return prompt.declared_parameters()
 
     def _run(
         self, request: Request, values: Values, listeners: dict[bytes, Callable[[str], None]]

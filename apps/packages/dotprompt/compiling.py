@@ -71,7 +71,7 @@ def _id_from(path: str) -> str:
     if PROMPT_ID.fits(stem):
         return stem
     apart = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", stem)
-    words = re.sub(r"[-_. ]+", "-", apart.lower()).strip("-")
+    words = rules.hyphenated(apart)
     return f"prompt-{words}" if words[:1].isdigit() else words
 
 

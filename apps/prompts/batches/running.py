@@ -30,7 +30,8 @@ def run_batch(options: Namespace, backend: ExecutingBackend) -> Report:
     target = Target.named(backend.project_id, options.target)
     target.check()
     usual = Request(target=target, parameters={}, **call_settings(options))
-    declared = _parameters_of(target, backend)
+    asked = DescribePrompt(target.package_name, target.prompt_id, project_id=target.project_id)
+    declared = backend.perform(asked).declared_parameters()
     # As if none were required, so that stdin fills none.
     shared = GivenValues(options)([msgspec.structs.replace(p, required=False) for p in declared])
 
@@ -118,14 +119,6 @@ class _Batch:
     def _describe(self, seconds: float) -> str:
         pause = self._sender.pace.pause_left
         return self._summary.progress() + f", waiting {pause:.0f}s as asked" * bool(pause)
-
-
-def _parameters_of(target: Target, backend: ExecutingBackend) -> list[Parameter]:
-    asked = DescribePrompt(target.package_name, target.prompt_id, project_id=target.project_id)
-    return [
-        Parameter(name=each.name, required=each.required, is_json=each.is_json)
-        for each in backend.perform(asked).parameters
-    ]
 
 
 def _open_input(
