@@ -70,5 +70,6 @@ def _record(request: HttpRequest, status: int, seconds: float) -> None:
         "ms": round(seconds * 1000, 1),
         **request.META[LOG_FIELDS],
     }
+    fields.pop("run", None)
     metrics.count(fields, seconds)
     logger.info("request", extra={"fields": fields})
