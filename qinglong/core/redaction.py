@@ -12,10 +12,12 @@ _TOKEN_OR_PART = r"""
     (?P<id> ql3c_[A-Za-z0-9][A-Za-z0-9.:-]{0,63}_ ) [A-Za-z0-9_-]{8,}
     | (?<![0-9a-f]) [0-9a-f]{16}_ (?=[a-z0-9_-]{0,42}[A-Z]) [A-Za-z0-9_-]{43} (?![\w-])
 """
-# The keys of OpenAI, Anthropic, DeepSeek, Qwen, OpenRouter, Groq, xAI, Google, Together, Bedrock.
+# The keys of OpenAI, Anthropic, DeepSeek, Qwen, OpenRouter, Groq, xAI, Google, Together, Bedrock;
+# and a recovery key.
 _WELL_KNOWN_KEY = r"""
     (?<![A-Za-z0-9])
     (?: (?: sk- | gsk_ | xai- ) [\w-]{0,64}? [A-Za-z0-9]{24}
+      | AGE-SECRET-KEY-1 [A-Z0-9]{8}
       | (?: AIza | ya29\. | tgp_v1_ | ABSK ) [\w-]{30}
     ) [\w.+/=-]*
 """

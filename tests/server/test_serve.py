@@ -149,7 +149,7 @@ def test_metrics_are_closed_to_strangers_and_summed_over_workers(site, service):
         metrics = scraper.get("/metrics").text
 
     assert 'ql3_requests_total{route="execute",status="200"} 2.0' in metrics
-    assert 'ql3_tokens_total{direction="input"} 22.0' in metrics
+    assert re.search(r'ql3_tokens_total{direction="input".*} 22.0', metrics)
     assert "chosen" not in metrics
 
 

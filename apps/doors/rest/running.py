@@ -41,7 +41,7 @@ class HttpExecution:
             self.replay = first if isinstance(first, Result) else None
             assert isinstance(first, Run | Result)
             self.run = first.run if isinstance(first, Result) else first
-            view.note(execution_id=self.run.request_id)
+            view.note(execution_id=self.run.request_id, run=self.run, replayed=bool(self.replay))
             if self.replay is None:
                 self._cleanup = self._cleanup.pop_all()
 
