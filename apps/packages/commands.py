@@ -7,7 +7,6 @@ from pathlib import Path
 from apps.packages import packing
 from apps.packages.command_line import GivenValues, add_parameter_options
 from apps.packages.folders import read_folder
-from apps.packages.operations import PACKED_SCHEMA, PublishPackage
 from apps.packages.reading import Reading
 from apps.packages.rendering import render
 from apps.packages.scaffold import create_folder
@@ -30,7 +29,7 @@ def check(options: Namespace, backend: Backend) -> Report:
     """Report every problem in a package folder. Needs no root."""
     folder = read_folder(Path(options.dir))
     name = folder.package.name
-    return _about_folder(folder, {"name": name}, f"Package {name} is valid.")
+    return about_folder(folder, {"name": name}, f"Package {name} is valid.")
 
 
 @command("package preview DIR PROMPT", add_parameter_options)
@@ -56,23 +55,7 @@ def pack(options: Namespace, backend: Backend) -> Report:
     return Report(packing.pack(read_folder(Path(options.dir)).texts))
 
 
-@command("package publish DIR")
-def publish(options: Namespace, backend: Backend) -> Report:
-    """Make a folder, or a packed file, the package's current generation."""
-    folder = read_folder(Path(options.dir))
-    name = folder.package.name
-    asked = PublishPackage(name, PACKED_SCHEMA, folder.texts, project_id=backend.project_id)
-    done = backend.perform(asked)
-    headline = f"Published {name}," if done.changed else f"{name} is unchanged at"
-    return _about_folder(
-        folder,
-        asked.document(done),
-        f"{headline} generation {done.generation}.",
-        done.warnings or (),
-    )
-
-
-def _about_folder(
+def about_folder(
     folder: Reading, document: dict[str, object], headline: str, more_warnings: Sequence[str] = ()
 ) -> Report:
     ids = [prompt.id for prompt in folder.package.prompts]

@@ -1,4 +1,4 @@
-"""Publications, which never change, and the heads that point to the current ones."""
+"""Publications, which never change, and the heads and labels that point to them."""
 
 from django.db import models
 
@@ -33,6 +33,13 @@ class Publication(AppendOnly):
                 fields=["project", "package_name", "generation"], name="generation_once"
             )
         ]
+        indexes = [
+            models.Index(
+                fields=["project", "package_name", "generation"],
+                condition=models.Q(state="withdrawn"),
+                name="withdrawals",
+            )
+        ]
 
 
 class Head(models.Model):
@@ -56,3 +63,36 @@ class Quarantine(AppendOnly):
         constraints = [
             models.UniqueConstraint(fields=["project", "content_digest"], name="quarantined_once")
         ]
+
+
+class Staged(AppendOnly):
+    """Marks a generation that was stored without going live: for a test, or for a label."""
+
+    publication = models.OneToOneField(Publication, models.PROTECT, primary_key=True)
+
+
+class Label(models.Model):
+    """Where a label points. `live` is the head, so a row of that name is its canary."""
+
+    project = models.ForeignKey(Project, models.PROTECT, db_index=False)
+    package_name = models.CharField(max_length=63)
+    name = models.CharField(max_length=63)
+    publication = models.ForeignKey(Publication, models.PROTECT, related_name="+", db_index=False)
+    # Its share of the requests for that name, which is below 100 only for a canary.
+    percent = models.IntegerField()
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(fields=["project", "package_name", "name"], name="label_once")
+        ]
+
+
+class Move(AppendOnly):
+    """A generation got this share of a label's requests. With 0, it lost the label or canary."""
+
+    publication = models.ForeignKey(Publication, models.PROTECT, related_name="moves")
+    label = models.CharField(max_length=63)
+    percent = models.IntegerField()
+    previous_generation = models.IntegerField(null=True)
+    moved_by = models.ForeignKey(Identity, models.PROTECT, related_name="+", db_index=False)
+    moved_at_ms = models.BigIntegerField()

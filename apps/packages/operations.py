@@ -1,13 +1,11 @@
 """What can be asked about published packages."""
 
 import re
-from collections.abc import Container
-from typing import Annotated, Final, Literal
-
-from msgspec import UNSET, UnsetType
+from collections.abc import Callable, Container, Sequence
+from typing import Annotated, Final
 
 from qinglong.core.fields import ProjectId, about
-from qinglong.core.identifiers import PACKAGE_NAME
+from qinglong.core.identifiers import PACKAGE_NAME, Shape
 from qinglong.core.operations import Listing, Output, Page, ProjectOperation
 from qinglong.core.refusals import invalid
 from qinglong.core.terminal import table
@@ -15,23 +13,30 @@ from qinglong.core.terminal import table
 MAX_GENERATION = 10**9 - 1
 PACKED_SCHEMA: Final = "qinglong/packed-package@v1"
 
+GENERATIONS = (1, MAX_GENERATION)
+API_ONLY = ("schema", "projectId", "next")
+LIVE: Final = "live"
+LABEL = Shape(
+    r"[a-z][a-z0-9._-]{0,62}",
+    "1 to 63 lower-case letters, digits or . _ -, starting with a letter",
+)
+# Begins the request ids of `package test`.
+TEST_REQUEST_PREFIX = "ql3-test-"
+# The prompt that grades its answers, unless the package has one of that id.
+GRADER_ID = "llm-rubric"
+
 _ENTITY_TAG = re.compile(r'\s*(?:W/)?("?)([0-9]{1,9})\1\s*')
-_GENERATIONS = (1, MAX_GENERATION)
-_API_ONLY = ("schema", "projectId", "next")
-_EXAMPLE_FILES = {
-    "package.json": '{"metadata": {"name": "ops"}}',
-    "prompts/summarize-log.prompt": "Summarize this log: {{log}}",
-}
 
 PackageName = Annotated[
     str, about("The package's name.", "ops", shape=PACKAGE_NAME, metavar="NAME")
 ]
+LabelName = Annotated[str, about("The label.", "staging", shape=LABEL)]
 Generation = Annotated[int, about("Each change to a package adds one, from 1.")]
 StateName = Annotated[str, about("`active`, `withdrawn`, or `absent` if it has no prompt.")]
 IfMatch = Annotated[
     str | None,
     about(
-        'Act only at this generation, as in "3". "0" is for a new package.',
+        'Act only while this generation is live, as in "3". "0" is for a new package.',
         header="If-Match",
         flag="",
     ),
@@ -49,17 +54,56 @@ def generations_matching(header: str | None) -> Container[int] | None:
     return {int(tag[2]) for tag in tags if tag}
 
 
+class Pointer(Output):
+    label: LabelName
+    generation: Generation
+    percent: Annotated[int, about("Its share of the label's requests. Below 100, it is a canary.")]
+
+    def __str__(self) -> str:
+        return self.label if self.percent == 100 else f"canary {self.percent}%"
+
+
+class LabelMove(Pointer):
+    """With a `percent` of 0, the generation lost the label, or its canary ended."""
+
+    previous_generation: Annotated[int | None, about("Where the label or canary was before.")]
+    moved_at: Annotated[str, about("When it moved.")]
+    moved_by: Annotated[str, about("Who moved it.")]
+    order: Annotated[int, about("A later move has a higher one.")]
+
+    def __str__(self) -> str:
+        what = "canary" if self.label == LIVE and self.percent < 100 else self.label
+        if self.percent == 0:
+            return f"{what} removed from {self.generation}"
+        before = self.previous_generation
+        origin = f" from {before}" if before not in (None, self.generation) else ""
+        share = f", at {self.percent}%" if self.percent < 100 else ""
+        return f"{what}{origin} to {self.generation}{share}"
+
+
 class Summary(Output):
     name: PackageName
     generation: Generation
-    state: StateName
+    state: Annotated[
+        str,
+        about("`active`, `withdrawn`, `absent` with no prompt, or `staged` if it was never live."),
+    ]
     quarantined: Annotated[bool, about("Whether its content is barred for good.")]
     version: Annotated[str | None, about("From its package.json.")]
     published_at: Annotated[str, about("When this generation was made.")]
     published_by: Annotated[str, about("Who made it.")]
+    live: Annotated[bool, about("Whether it is the head, which the catalog describes.")]
+    labels: Annotated[
+        list[Pointer],
+        about("The labels and canary of the package. In a history, those of this generation."),
+    ]
 
 
-def _table(summaries: list[Summary]) -> str:
+class HistoryEntry(Summary):
+    moves: Annotated[list[LabelMove], about("Of labels to and from it, newest first.")]
+
+
+def _table(summaries: Sequence[Summary], labels_of: Callable[[Summary], list[str]]) -> str:
     rows = [
         [
             each.name,
@@ -68,15 +112,16 @@ def _table(summaries: list[Summary]) -> str:
             each.version,
             each.published_at,
             each.published_by,
+            ", ".join(labels_of(each)),
         ]
         for each in summaries
     ]
-    empty = "Nothing is published. Try: ql3 package publish DIR"
-    return table(["name", "generation", "state", "version", "since", "by"], rows, empty=empty)
+    headings = ["name", "generation", "state", "version", "since", "by", "labels"]
+    return table(headings, rows, empty="Nothing is published. Try: ql3 package publish DIR")
 
 
 class Packages(Page, tag_field="schema", tag="qinglong/package-list@v1"):
-    packages: Annotated[list[Summary], about("Each one's current generation, by name.")]
+    packages: Annotated[list[Summary], about("Each one's live generation, by name.")]
     project_id: ProjectId
 
 
@@ -88,19 +133,21 @@ class ListPackages(Listing[Packages]):
     http = "GET packages"
     route_name = "packages"
     command = "package list"
-    api_only = _API_ONLY
+    api_only = API_ONLY
 
     def describe(self, done: Packages) -> str:
-        return _table(done.packages)
+        return _table(
+            done.packages, lambda package: [f"{each}: {each.generation}" for each in package.labels]
+        )
 
 
 class Generations(Page):
-    generations: Annotated[list[Summary], about("Newest first.")]
+    generations: Annotated[list[HistoryEntry], about("Newest first.")]
     name: PackageName
 
 
 class ListGenerations(Listing[Generations]):
-    """List a package's generations, newest first."""
+    """List a package's generations and the moves of its labels, newest first."""
 
     audited_as = "package.history"
     service = "apps.packages.selectors.list_generations"
@@ -110,7 +157,13 @@ class ListGenerations(Listing[Generations]):
     package_name: PackageName
 
     def describe(self, done: Generations) -> str:
-        return _table(done.generations)
+        generations = _table(
+            done.generations, lambda each: [*[LIVE] * each.live, *map(str, each.labels)]
+        )
+        moves = [move for each in done.generations for move in each.moves]
+        moves.sort(key=lambda move: move.order, reverse=True)
+        rows = [[move.moved_at, move.moved_by, move] for move in moves]
+        return f"{generations}\n\n{table(['when', 'by', 'move'], rows, empty='')}".rstrip()
 
 
 class OfGeneration(Output):
@@ -122,7 +175,7 @@ class OfGeneration(Output):
     state: StateName
 
     @property
-    def etag(self) -> str:
+    def etag(self) -> str | None:
         return f'"{self.generation}"'
 
 
@@ -139,9 +192,7 @@ class ReadPackage(ProjectOperation[PackageSource]):
     route_name = "package"
 
     package_name: PackageName
-    generation: Annotated[int | None, about("The current one if absent.", between=_GENERATIONS)] = (
-        None
-    )
+    generation: Annotated[int | None, about("The live one if absent.", between=GENERATIONS)] = None
 
 
 class Difference(Output):
@@ -160,8 +211,8 @@ class DiffPackage(ProjectOperation[Difference]):
     command = "package diff NAME OLD NEW"
 
     package_name: PackageName
-    old: Annotated[int, about("The generation to compare from.", 1, between=_GENERATIONS)]
-    new: Annotated[int, about("The generation to compare to.", 1, between=_GENERATIONS)]
+    old: Annotated[int, about("The generation to compare from.", 1, between=GENERATIONS)]
+    new: Annotated[int, about("The generation to compare to.", 1, between=GENERATIONS)]
 
     def describe(self, done: Difference) -> str:
         return done.diff.removesuffix("\n")
@@ -171,46 +222,34 @@ class PackageChange(OfGeneration):
     changed: Annotated[bool, about("False if it already was so, and no generation was added.")]
 
 
-class Publishing(PackageChange, tag_field="schema", tag="qinglong/package-publish-response@v1"):
-    prompts: Annotated[list[str], about("The ids of its prompts.")]
-    skipped: Annotated[list[str], about("Files that are neither a prompt nor used by one.")]
-    warnings: Annotated[list[str] | UnsetType, about("Why a prompt cannot run here.")] = UNSET
+class Rollback(PackageChange):
+    to: Annotated[int, about("The generation whose content is live now.")]
+    ended_canary: Annotated[int | None, about("The generation that was a canary until now.")]
 
 
-class PublishPackage(ProjectOperation[Publishing]):
-    """Publish what `ql3 package pack` printed."""
-
-    audited_as = "package.publish"
-    # It adds what only the manifest knows.
-    service = "apps.providers.readiness.publish_and_warn"
-    http = "PUT packages/{package_name}"
-    api_only = _API_ONLY
-
-    package_name: PackageName
-    schema: Annotated[
-        Literal["qinglong/packed-package@v1"], about("Names this form.", PACKED_SCHEMA)
-    ]
-    files: Annotated[dict[str, str], about("The text of each file, by its path.", _EXAMPLE_FILES)]
-    if_match: IfMatch = None
-
-
-class RollBackPackage(ProjectOperation[PackageChange]):
-    """Publish an earlier generation's content again, as a new generation."""
+class RollBackPackage(ProjectOperation[Rollback]):
+    """End the canary, or else publish what was live before again, as a new generation."""
 
     audited_as = "package.rollback"
-    service = "apps.packages.publishing.roll_back_package"
+    service = "apps.packages.retracting.roll_back_package"
     http = "POST packages/{package_name}/rollback"
     command = "package rollback NAME"
-    api_only = _API_ONLY
+    api_only = API_ONLY
 
     package_name: PackageName
     to: Annotated[
-        int, about("The generation to go back to.", 1, between=_GENERATIONS, metavar="GEN")
-    ]
+        int | None,
+        about("A generation that was live, to go back to.", 1, between=GENERATIONS, metavar="GEN"),
+    ] = None
 
-    def describe(self, done: PackageChange) -> str:
-        now = f"{done.name} is {'now' if done.changed else 'already'} at generation"
-        return f"{now} {done.generation}, with the content of generation {self.to}."
+    def describe(self, done: Rollback) -> str:
+        text = f"{done.name} is {'now' if done.changed else 'already'} at generation "
+        text += str(done.generation)
+        if done.to != done.generation:
+            text += f", with the content of generation {done.to}"
+        if done.ended_canary:
+            text += f". The canary of generation {done.ended_canary} has ended"
+        return f"{text}."
 
 
 class Withdrawal(PackageChange, tag_field="schema", tag="qinglong/package-withdraw-response@v1"):
@@ -218,13 +257,13 @@ class Withdrawal(PackageChange, tag_field="schema", tag="qinglong/package-withdr
 
 
 class WithdrawPackage(ProjectOperation[Withdrawal]):
-    """Stop a package from running until it is published again."""
+    """Stop a package from running until it is published again, and remove its labels."""
 
     audited_as = "package.withdraw"
-    service = "apps.packages.publishing.withdraw_package"
+    service = "apps.packages.retracting.withdraw_package"
     http = "DELETE packages/{package_name}"
     command = "package withdraw NAME"
-    api_only = _API_ONLY
+    api_only = API_ONLY
 
     package_name: PackageName
     if_match: IfMatch = None
@@ -241,10 +280,10 @@ class QuarantinePackage(ProjectOperation[Quarantining]):
     """Withdraw a package and any copy of it, and bar exactly that content for good."""
 
     audited_as = "package.quarantine"
-    service = "apps.packages.publishing.quarantine_package"
+    service = "apps.packages.retracting.quarantine_package"
     http = "POST packages/{package_name}/quarantine"
     command = "package quarantine NAME"
-    api_only = _API_ONLY
+    api_only = API_ONLY
 
     package_name: PackageName
 

@@ -5,10 +5,12 @@ from functools import lru_cache
 
 import msgspec
 from django.db import Error
+from django.db.models import QuerySet
 
 from apps.access.policy import Decision
 from apps.packages.content import Package
-from apps.packages.models import Head, Publication, State
+from apps.packages.models import Head, Label, Publication, State
+from apps.packages.operations import LIVE
 from qinglong.core.database import is_bug
 from qinglong.core.documents import Document
 from qinglong.core.hints import suggest, suggest_in_project
@@ -24,7 +26,7 @@ _CURRENT = """
     LIMIT 2
 """
 _CATALOG_QUERY = f"SELECT publication.document, publication.digest {_CURRENT}"
-_HEAD_QUERY = f"SELECT publication.id, publication.digest {_CURRENT}"
+_HEAD_QUERY = f"SELECT publication.id, publication.digest, publication.generation {_CURRENT}"
 
 
 class Published(Document, tag_field="schema", tag="qinglong/package-publication@v1"):
@@ -38,10 +40,13 @@ class Published(Document, tag_field="schema", tag="qinglong/package-publication@
 
 
 class Current(msgspec.Struct, frozen=True):
-    """Where a head points, without the document."""
+    """The publication that a request runs, without its document."""
 
     publication_id: int
     digest: str
+    generation: int
+    # The live one, if this is its canary.
+    canary_of: "Current | None" = None
 
 
 def read_current(project_id: str, package_name: str) -> Published | None:
@@ -51,9 +56,9 @@ def read_current(project_id: str, package_name: str) -> Published | None:
     except Error as error:
         if is_bug(error):
             raise
-        raise _damaged(package_name) from None
+        raise damaged(package_name) from None
     if len(rows) > 1:
-        raise _damaged(package_name)
+        raise damaged(package_name)
     if not rows:
         return None
     document, digest = rows[0]
@@ -70,7 +75,7 @@ def current_from(head_query: Statement, project_id: str, package_name: str) -> C
             raise package_not_found(project_id, package_name)
         case [row]:
             return Current(*row)
-    raise _damaged(package_name)
+    raise damaged(package_name)
 
 
 @lru_cache(maxsize=32)
@@ -80,15 +85,39 @@ def load(current: Current, project_id: str, package_name: str) -> Published:
     return _verified(stored, current.digest, project_id, package_name)
 
 
+def publications_of(project_id: str, name: str) -> QuerySet[Publication]:
+    return Publication.objects.filter(project_id=project_id, package_name=name)
+
+
+def live_publication(project_id: str, name: str) -> Publication | None:
+    """Where the head points, even if that is a withdrawal."""
+    heads = Head.objects.filter(project_id=project_id, package_name=name)
+    head = heads.select_related("publication").first()
+    return head.publication if head else None
+
+
+def find_labelled(project_id: str, name: str, label: str | None) -> Publication:
+    if label is None or label == LIVE:
+        return find_publication(project_id, name)
+    labels = Label.objects.filter(project_id=project_id, package_name=name, name=label)
+    if found := labels.select_related("publication").first():
+        return found.publication
+    if live_publication(project_id, name) is None:
+        raise package_not_found(project_id, name)
+    raise label_not_found(name, label)
+
+
 def find_publication(project_id: str, name: str, generation: int | None = None) -> Publication:
-    """That generation of the package, or else its latest."""
+    """That generation of the package, or else the live one."""
     PACKAGE_NAME.check(name, "package name")
-    rows = Publication.objects.filter(project_id=project_id, package_name=name)
-    if generation is not None:
-        rows = rows.filter(generation=generation)
-    if row := rows.order_by("-generation").first():
+    rows = publications_of(project_id, name)
+    if generation is None:
+        row = live_publication(project_id, name)
+    else:
+        row = rows.filter(generation=generation).first()
+    if row:
         return row
-    if not Head.objects.filter(project_id=project_id, package_name=name).exists():
+    if generation is None or not rows.exists():
         raise package_not_found(project_id, name)
     message = f"Package {name} has no generation {generation}."
     raise Refusal(
@@ -105,6 +134,24 @@ def require_in_reach(decision: Decision, project_id: str, package_name: str) -> 
         raise package_not_found(project_id, package_name)
 
 
+def require_package(decision: Decision, project_id: str, package_name: str) -> None:
+    """It is in reach, and has a generation, whether or not one was ever live."""
+    require_in_reach(decision, project_id, package_name)
+    if not publications_of(project_id, package_name).exists():
+        raise package_not_found(project_id, package_name)
+
+
+def package_withdrawn(name: str, generation: int | None = None) -> Refusal:
+    what = f"Generation {generation} of package" if generation else "Package"
+    hint = suggest_in_project("package history", name)
+    return Refusal(Reason.PACKAGE_WITHDRAWN, f"{what} {name} has been withdrawn.", hint=hint)
+
+
+def label_not_found(name: str, label: str) -> Refusal:
+    hint = suggest_in_project("package history", name)
+    return Refusal(Reason.PACKAGE_NOT_FOUND, f"Package {name} has no label {label}.", hint=hint)
+
+
 def package_not_found(project_id: str, package_name: str) -> Refusal:
     return Refusal(
         Reason.PACKAGE_NOT_FOUND,
@@ -115,17 +162,17 @@ def package_not_found(project_id: str, package_name: str) -> Refusal:
 
 def _verified(document: str, digest: str, project_id: str, package_name: str) -> Published:
     if not isinstance(document, str) or hashlib.sha256(document.encode()).hexdigest() != digest:
-        raise _damaged(package_name)
+        raise damaged(package_name)
     try:
         published = msgspec.json.decode(document, type=Published)
     except msgspec.DecodeError:
-        raise _damaged(package_name) from None
+        raise damaged(package_name) from None
     if (published.project_id, published.package.name) != (project_id, package_name):
-        raise _damaged(package_name)
+        raise damaged(package_name)
     return published
 
 
-def _damaged(package_name: str) -> Refusal:
+def damaged(package_name: str) -> Refusal:
     return Refusal(
         Reason.UNAVAILABLE,
         f"The stored publication of package {package_name} cannot be read.",

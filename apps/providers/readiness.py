@@ -1,28 +1,14 @@
 """Finding the published prompts that cannot run under their project's policy."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 
-from msgspec import UNSET
-
-from apps.access.callers import Caller
 from apps.packages.content import Package
-from apps.packages.operations import Publishing, PublishPackage
-from apps.packages.publishing import publish_package
-from apps.providers.manifest import Manifest, Policy, read_manifest
+from apps.providers.manifest import Manifest, Policy
 from apps.providers.routing import allowed_choices, choose
 from qinglong.core.hints import project_to_name, render_hint, suggest_in_project
 from qinglong.core.refusals import Refusal
 
 _MAX_MODELS_NAMED = 8
-
-
-def publish_and_warn(caller: Caller, asked: PublishPackage) -> Publishing:
-    done, package = publish_package(caller, asked)
-    with suppress(Refusal):  # A manifest that cannot be read is for `doctor` to report.
-        found = obstacles(read_manifest(), asked.project_id, package)
-        done.warnings = [f"{problem} {fix}" for problem, fix in found] or UNSET
-    return done
 
 
 def obstacles(manifest: Manifest, project_id: str, package: Package) -> Iterator[tuple[str, str]]:

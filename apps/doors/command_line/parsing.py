@@ -29,7 +29,7 @@ COMMANDS = {
     "provider": Group(
         "Add providers, set their keys and the project's policy", "providers prompts"
     ),
-    "package": Group("Write, check and publish packages of prompts", "packages"),
+    "package": Group("Write, test and publish packages of prompts", "packages releases"),
     "prompt": Group("List and run published prompts", "prompts"),
     "runs": Group("See what ran, what failed, and what it cost", "review"),
     "mcp": Group("Offer the catalog's prompts as MCP tools, on stdio", "doors.mcp"),

@@ -21,7 +21,7 @@ from qinglong.core.operations import Operation, declared_in, place_of, route_of,
 from qinglong.core.refusals import Refusal, invalid
 
 # The apps that declare operations.
-_APPS = ["access", "packages", "providers", "budgets", "prompts", "review"]
+_APPS = ["access", "packages", "providers", "budgets", "prompts", "releases", "review"]
 _EXPORT_TYPES = {"csv": "text/csv", "jsonl": "application/jsonl", "json": "application/json"}
 
 AnyOperation = type[Operation[Any]]
@@ -56,8 +56,8 @@ class OperationView(GuardedView):
             content_type = f"{_EXPORT_TYPES[asked.format]}; charset=utf-8"  # type: ignore[attr-defined]
             return StreamingHttpResponse(done, content_type, headers={"cache-control": "no-store"})
         response = json_response(done)
-        if hasattr(done, "etag"):
-            response["etag"] = done.etag
+        if etag := getattr(done, "etag", None):
+            response["etag"] = etag
         return response
 
     def _read_input(self, operation: AnyOperation) -> Operation[Any]:

@@ -1,0 +1,124 @@
+"""Which generation a request runs. Planning and admission ask with the same SQL condition."""
+
+import hashlib
+from typing import NamedTuple
+
+import msgspec
+
+from apps.packages.models import State
+from apps.packages.operations import LIVE
+from apps.packages.publications import (
+    Current,
+    damaged,
+    label_not_found,
+    live_publication,
+    package_not_found,
+    package_withdrawn,
+    publications_of,
+)
+from qinglong.core.refusals import Refusal
+from qinglong.core.statements import Statement, queue_statement
+
+# A withdrawal ends every generation before it, whatever names one.
+_MAY_RUN = """
+    NOT EXISTS (
+        SELECT 1 FROM packages_publication later
+        WHERE later.project_id = publication.project_id
+          AND later.package_name = publication.package_name
+          AND later.generation >= publication.generation AND later.state = 'withdrawn')
+    AND NOT EXISTS (
+        SELECT 1 FROM packages_quarantine barred
+        WHERE barred.project_id = publication.project_id
+          AND barred.content_digest = publication.content_digest)
+"""
+_LABELLED = """(
+    SELECT publication_id FROM packages_label
+    WHERE project_id = %s AND package_name = %s AND name = %s AND percent > %s)
+"""
+_HEAD = "(SELECT publication_id FROM packages_head WHERE project_id = %s AND package_name = %s)"
+_NUMBERED = (
+    "publication.project_id = %s AND publication.package_name = %s AND publication.generation = %s"
+)
+_WAS_OFFERED = """(
+    NOT EXISTS (SELECT 1 FROM packages_staged WHERE publication_id = publication.id)
+    OR EXISTS (SELECT 1 FROM packages_move WHERE publication_id = publication.id))
+"""
+# LIMIT 2 lets a duplicate head be noticed.
+_CHOICE_QUERY = """
+    SELECT publication.id, publication.digest, publication.generation,
+           live.id, live.digest, live.generation
+    FROM packages_publication publication
+    LEFT JOIN packages_head head
+           ON head.project_id = publication.project_id
+          AND head.package_name = publication.package_name
+    LEFT JOIN packages_publication live ON live.id = head.publication_id
+    WHERE {}
+    LIMIT 2
+"""
+
+
+class Condition(NamedTuple):
+    """SQL about a row of packages_publication that is called `publication`."""
+
+    sql: str
+    values: list[object]
+
+
+class Wanted(msgspec.Struct, frozen=True):
+    project_id: str
+    package_name: str
+    label: str = LIVE
+    # Requests with one key fall on the same side of a canary, and stay in it as it grows.
+    canary_key: str = ""
+    # This very generation, wherever the labels point.
+    generation: int | None = None
+    # Whether that may be one that was only tested.
+    is_test: bool = False
+
+    def condition(self) -> Condition:
+        """It holds of the one publication that is to run, or of none."""
+        package = [self.project_id, self.package_name]
+        if self.generation is not None:
+            sql = _NUMBERED if self.is_test else f"{_NUMBERED} AND {_WAS_OFFERED}"
+            values = [*package, self.generation]
+        elif self.label == LIVE:
+            sql = f"publication.id = COALESCE({_LABELLED}, {_HEAD})"
+            values = [*package, LIVE, self._percentile(), *package]
+        else:
+            sql, values = f"publication.id = {_LABELLED}", [*package, self.label, 0]
+        return Condition(f"{sql} AND {_MAY_RUN}", values)
+
+    def _percentile(self) -> int:
+        text = f"{self.project_id}/{self.package_name}/{self.canary_key}"
+        return int.from_bytes(hashlib.sha256(text.encode()).digest()[:8]) % 100
+
+
+def queue_choice_query(wanted: Wanted) -> Statement:
+    condition = wanted.condition()
+    return queue_statement(_CHOICE_QUERY.format(condition.sql), *condition.values)
+
+
+def chosen_from(choice_query: Statement, wanted: Wanted) -> Current:
+    rows = choice_query.rows()
+    if not rows:
+        raise _why_nothing_runs(wanted)
+    if len(rows) > 1:
+        raise damaged(wanted.package_name)
+    chosen, live = rows[0][:3], rows[0][3:]
+    is_canary = wanted.generation is None and wanted.label == LIVE and chosen != live
+    return Current(*chosen, Current(*live) if is_canary else None)  # type: ignore[call-arg]
+
+
+def _why_nothing_runs(wanted: Wanted) -> Refusal:
+    project_id, name = wanted.project_id, wanted.package_name
+    live = live_publication(project_id, name)
+    if live and live.state == State.WITHDRAWN:
+        return package_withdrawn(name)
+    if wanted.generation is not None:
+        if publications_of(project_id, name).filter(generation=wanted.generation).exists():
+            return package_withdrawn(name, wanted.generation)
+    elif live:
+        if wanted.label == LIVE:
+            return package_withdrawn(name)  # And published again since.
+        return label_not_found(name, wanted.label)
+    return package_not_found(project_id, name)

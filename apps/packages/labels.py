@@ -1,0 +1,70 @@
+"""Moving the head, a label or a canary. Call these under the project's exclusive lock."""
+
+from django.db.models import QuerySet
+
+from apps.packages.models import Head, Label, Move, Publication
+from apps.packages.operations import LIVE
+from qinglong.core.clock import now_ms
+
+
+def labels_of(project_id: str, package_name: str) -> QuerySet[Label]:
+    """With the canary, if there is one."""
+    return Label.objects.filter(project_id=project_id, package_name=package_name)
+
+
+def make_live(publication: Publication, *, by: int) -> bool:
+    """It gets every request, so a canary ends. Return whether anything changed."""
+    place = {"project_id": publication.project_id, "package_name": publication.package_name}
+    canary = labels_of(**place).filter(name=LIVE)
+    canary.filter(publication=publication).delete()  # Its share grows, and does not end.
+    had_canary = bool(remove_labels(canary, by=by))
+    before = Head.objects.filter(**place).values_list("publication__generation", flat=True).first()
+    if before == publication.generation:
+        return had_canary
+    Head.objects.update_or_create(**place, defaults={"publication": publication})
+    _record(publication, LIVE, 100, before, by)
+    return True
+
+
+def point_label(label: str, publication: Publication, *, by: int, percent: int = 100) -> bool:
+    """A share of `live` is a canary. Return whether anything changed."""
+    same_name = labels_of(publication.project_id, publication.package_name).filter(name=label)
+    before, share = same_name.values_list("publication__generation", "percent").first() or (None, 0)
+    if (before, share) == (publication.generation, percent):
+        return False
+    Label.objects.update_or_create(
+        project_id=publication.project_id,
+        package_name=publication.package_name,
+        name=label,
+        defaults={"publication": publication, "percent": percent},
+    )
+    _record(publication, label, percent, before, by)
+    return True
+
+
+def remove_labels(labels: QuerySet[Label], *, by: int) -> list[Label]:
+    rows = labels.select_related("publication").defer("publication__document")
+    removed = list(rows.order_by("package_name", "name"))
+    for label in removed:
+        _record(label.publication, label.name, 0, label.publication.generation, by)
+    labels.delete()
+    return removed
+
+
+def end_canary(project_id: str, package_name: str, *, by: int) -> int | None:
+    """Return its generation, if there was one."""
+    removed = remove_labels(labels_of(project_id, package_name).filter(name=LIVE), by=by)
+    return removed[0].publication.generation if removed else None
+
+
+def _record(
+    publication: Publication, label: str, percent: int, before: int | None, by: int
+) -> None:
+    Move.objects.create(
+        publication=publication,
+        label=label,
+        percent=percent,
+        previous_generation=before,
+        moved_by_id=by,
+        moved_at_ms=now_ms(),
+    )

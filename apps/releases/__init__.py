@@ -1,0 +1,1 @@
+"""Shipping a package: tests, publishing, labels and canaries."""

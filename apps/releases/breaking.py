@@ -1,0 +1,52 @@
+"""Refusing to make live what the recent callers of a prompt could not call."""
+
+from django.db.models import Q
+
+from apps.packages.content import Package
+from apps.packages.generations import content_digest_of
+from apps.packages.operations import TEST_REQUEST_PREFIX
+from apps.packages.publications import live_publication, open_publication
+from apps.prompts.models import Run
+from apps.releases.differences import RECENT_DAYS, breaking_refusal, differences
+from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.refusals import Refusal
+
+
+class BreakingCheck:
+    def __init__(self, project_id: str, package: Package, *, is_waived: bool = False) -> None:
+        self._project_id, self._package, self._is_waived = project_id, package, is_waived
+        self._has_run: dict[str, bool] = {}
+
+    def look_ahead(self) -> None:
+        """Call before the lock is taken, so that no execution waits while the runs are read."""
+        self.breaks()
+
+    def refuse(self) -> None:
+        if breaks := self.breaks():
+            raise breaking_refusal(breaks)
+
+    def breaks(self) -> list[str]:
+        live = live_publication(self._project_id, self._package.name)
+        if self._is_waived or live is None:
+            return []
+        try:
+            before = open_publication(live).package
+        except Refusal:
+            return []  # Nobody can call a damaged publication, and publishing is what mends it.
+        found = [each for each in differences(before, self._package) if each.is_breaking]
+        if unknown := {each.prompt_id for each in found} - self._has_run.keys():
+            recent = self._recently_run(unknown)
+            self._has_run |= {prompt_id: prompt_id in recent for prompt_id in unknown}
+        return [each.text for each in found if self._has_run[each.prompt_id]]
+
+    def _recently_run(self, prompt_ids: set[str]) -> set[str]:
+        """Tests do not count. Nor do callers of this very content, who are ready for it."""
+        runs = Run.objects.filter(
+            ~Q(request_id__startswith=TEST_REQUEST_PREFIX),
+            ~Q(publication__content_digest=content_digest_of(self._package)),
+            id__gte=Run.first_id_at(now_ms() - RECENT_DAYS * DAY_MS),
+            project_id=self._project_id,
+            package_name=self._package.name,
+            prompt_id__in=prompt_ids,
+        )
+        return set(runs.values_list("prompt_id", flat=True).distinct())

@@ -1,0 +1,110 @@
+"""Storing a package's files as a generation: live, under a label, or only for a test."""
+
+from contextlib import suppress
+
+from msgspec import UNSET, UnsetType
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.policy import Decision, Denial
+from apps.packages.content import Package
+from apps.packages.generations import (
+    add_generation,
+    check_if_match,
+    holds,
+    refuse_quarantined,
+    stage,
+    staged_twin,
+)
+from apps.packages.labels import make_live, point_label
+from apps.packages.models import Publication
+from apps.packages.operations import LIVE
+from apps.packages.packing import Packed
+from apps.packages.publications import live_publication
+from apps.packages.reading import Reading, read_package
+from apps.packages.retracting import audit_detail, managing
+from apps.providers.manifest import read_manifest
+from apps.providers.readiness import obstacles
+from apps.releases.breaking import BreakingCheck
+from apps.releases.operations import Publishing, PublishPackage, StagePackage, Staging
+from apps.releases.promoting import refuse_if_withdrawn
+from qinglong.core.refusals import Refusal, invalid
+
+
+def publish_package(caller: Caller, asked: PublishPackage) -> Publishing:
+    project_id, name = asked.project_id, asked.package_name
+    label = None if asked.label == LIVE else asked.label
+    action = managing(caller, asked, name)
+    with action.auditing_refusals():
+        reading = _read(action, asked)
+        package = reading.package
+        breaking = BreakingCheck(project_id, package, is_waived=bool(label) or asked.allow_breaking)
+        breaking.look_ahead()
+    with action.changing() as decision:
+        _require_publishable(decision, name)
+        check_if_match(project_id, name, asked.if_match)
+        by = decision.subject.id
+        if label:
+            refuse_if_withdrawn(project_id, name)
+            publication = stage(project_id, package, by=by)
+            changed = point_label(label, publication, by=by)
+        else:
+            refuse_quarantined(project_id, package)
+            breaking.refuse()
+            publication, changed = _go_live(project_id, package, by)
+        action.detail = audit_detail(publication, changed)
+        action.detail += f" label={label}" if label else " allow_breaking" * asked.allow_breaking
+    return Publishing(
+        project_id,
+        name,
+        publication.generation,
+        publication.state,
+        changed,
+        [prompt.id for prompt in package.prompts],
+        reading.skipped,
+        _warnings(project_id, package),
+        label or UNSET,
+    )
+
+
+def stage_package(caller: Caller, asked: StagePackage) -> Staging:
+    project_id, name = asked.project_id, asked.package_name
+    action = managing(caller, asked, name)
+    with action.auditing_refusals():
+        package = _read(action, asked).package
+        breaks = BreakingCheck(project_id, package).breaks()
+    with action.changing() as decision:
+        _require_publishable(decision, name)
+        generation = stage(project_id, package, by=decision.subject.id).generation
+        action.detail = f"generation={generation}"
+    return Staging(name, generation, breaks, _warnings(project_id, package))
+
+
+def _read(action: Action, asked: PublishPackage | StagePackage) -> Reading:
+    """Before the lock is taken, since checking a package can take a while."""
+    _require_publishable(action.decide(), asked.package_name)
+    reading = read_package(Packed(asked.schema, asked.files))
+    if reading.package.name != asked.package_name:
+        raise invalid(f"The packed package is {reading.package.name}, not {asked.package_name}.")
+    return reading
+
+
+def _require_publishable(decision: Decision, name: str) -> None:
+    """It says the same whether or not such a package exists."""
+    if not decision.reach.has_package(name):
+        raise Denial("outside_reach", f"You may publish only: {', '.join(decision.reach.only)}.")
+
+
+def _go_live(project_id: str, package: Package, by: int) -> tuple[Publication, bool]:
+    live = live_publication(project_id, package.name)
+    if live and holds(live, package):
+        return live, False  # A canary goes on: CI may publish the same folder many times.
+    publication = staged_twin(project_id, package) or add_generation(project_id, package, by=by)
+    return publication, make_live(publication, by=by)
+
+
+def _warnings(project_id: str, package: Package) -> list[str] | UnsetType:
+    with suppress(Refusal):  # A manifest that cannot be read is for `doctor` to report.
+        found = obstacles(read_manifest(), project_id, package)
+        return [f"{problem} {fix}" for problem, fix in found] or UNSET
+    return UNSET
