@@ -14,14 +14,16 @@ def labels_of(project_id: str, package_name: str) -> QuerySet[Label]:
 
 def make_live(publication: Publication, *, by: int) -> bool:
     """It gets every request, so a canary ends. Return whether anything changed."""
-    place = {"project_id": publication.project_id, "package_name": publication.package_name}
-    canary = labels_of(**place).filter(name=LIVE)
+    project_id, name = publication.project_id, publication.package_name
+    canary = labels_of(project_id, name).filter(name=LIVE)
     canary.filter(publication=publication).delete()  # Its share grows, and does not end.
     had_canary = bool(remove_labels(canary, by=by))
-    before = Head.objects.filter(**place).values_list("publication__generation", flat=True).first()
+    head = Head.objects.filter(project_id=project_id, package_name=name)
+    before = head.values_list("publication__generation", flat=True).first()
     if before == publication.generation:
         return had_canary
-    Head.objects.update_or_create(**place, defaults={"publication": publication})
+    if not head.update(publication=publication):
+        head.create(project_id=project_id, package_name=name, publication=publication)
     _record(publication, LIVE, 100, before, by)
     return True
 

@@ -4,7 +4,7 @@ import hashlib
 from functools import lru_cache
 
 import msgspec
-from django.db import Error
+from django.db import DEFAULT_DB_ALIAS, Error
 from django.db.models import QuerySet
 
 from apps.access.policy import Decision
@@ -47,6 +47,11 @@ class Current(msgspec.Struct, frozen=True):
     generation: int
     # The live one, if this is its canary.
     canary_of: "Current | None" = None
+
+    def as_row(self) -> Publication:
+        """With no query. Its other fields are deferred."""
+        known = {"id": self.publication_id, "generation": self.generation}
+        return Publication.from_db(DEFAULT_DB_ALIAS, list(known), list(known.values()))
 
 
 def read_current(project_id: str, package_name: str) -> Published | None:
