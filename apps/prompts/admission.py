@@ -140,7 +140,7 @@ def _new_run(plan: Plan, attempt: int, identity_id: int, audit_event_id: uuid.UU
         identity_id=identity_id,
         audit_event_id=audit_event_id,
         trace_id=plan.request.trace_id,
-        publication_id=plan.publication.publication_id,
+        publication=plan.publication.as_row(),
         package_name=plan.request.target.package_name,
         prompt_id=plan.request.target.prompt_id,
         provider=plan.call.provider.name,

@@ -11,7 +11,7 @@ from apps.packages.content import Parameter, Prompt
 from apps.packages.models import Head, State
 from apps.packages.publications import (
     Published,
-    find_publication,
+    find_labelled,
     open_publication,
     read_current,
     require_in_reach,
@@ -60,7 +60,7 @@ def describe_prompt(caller: Caller, asked: DescribePrompt) -> RunnablePrompt:
         row = (
             run.publication
             if run and is_replay
-            else find_publication(target.project_id, target.package_name)
+            else find_labelled(target.project_id, target.package_name, asked.label)
         )
         return runnable(
             target.package_name, prompt_in(open_publication(row).package, target, decision.reach)

@@ -17,7 +17,7 @@ from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, Unexpla
 from apps.gateway.causes import Cause
 from apps.gateway.client import ProviderCall
 from apps.packages.content import Message, Prompt, Sampling
-from apps.packages.publications import find_publication, open_publication
+from apps.packages.publications import find_labelled, open_publication
 from apps.prompts.operations import CheckedProvider, CheckProvider
 from apps.prompts.requests import Target, prompt_in
 from apps.providers.editing import as_target, declared_provider
@@ -89,7 +89,7 @@ def check_provider(caller: Caller, asked: CheckProvider) -> CheckedProvider:
 def _published_prompt(project_id: str, text: str) -> Prompt:
     target = Target.named(project_id, text)
     target.check()
-    package = open_publication(find_publication(project_id, target.package_name)).package
+    package = open_publication(find_labelled(project_id, target.package_name, target.label)).package
     return prompt_in(package, target, Reach())
 
 

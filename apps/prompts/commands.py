@@ -19,7 +19,7 @@ MAX_CONCURRENCY = 64
 
 
 def _add_execute_options(parser: ArgumentParser) -> None:
-    parser.add_argument("target", metavar="PACKAGE/PROMPT")
+    parser.add_argument("target", metavar="PACKAGE/PROMPT", help="add @LABEL to run a label")
     add_parameter_options(parser)
     parser.add_argument(
         "--request-id", metavar="ID", help="one id runs the model at most once (default: a new id)"

@@ -13,11 +13,12 @@ from apps.gateway.calls import Failure, Reply, UnexplainedFailure
 from apps.gateway.causes import reasoning_first_fix
 from apps.gateway.client import ProviderCall
 from apps.packages.answers import check_answer
-from apps.packages.publications import current_from, queue_head_query, require_in_reach
+from apps.packages.choosing import chosen_from, queue_choice_query
+from apps.packages.publications import require_in_reach
 from apps.prompts.admission import Admitted, Overtaken
 from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
-from apps.prompts.planning import Plan, plan_execution
+from apps.prompts.planning import Plan, plan_execution, wanted_by
 from apps.prompts.replay import confirm_replay
 from apps.prompts.requests import Interruptible, Request, Target
 from apps.prompts.results import Result
@@ -117,6 +118,12 @@ def _begin(
             request.check()  # Again, now that the guard has learned to recognize the stored keys.
             action.request_id, action.target = request.request_id, request.target.or_none()
             request.target.check()
+            if request.is_test:
+                action.needs += (Permission.PACKAGE_MANAGE,)
+                action.detail = f"test generation={request.generation}"
+                action.decide()
+            elif request.target.label:
+                action.detail = f"label={request.target.label}"
             return _claim_or_replay(action, request, before_admitting)
     except Refusal as refusal:
         # It speaks for this request alone, and not for an earlier one with the same id.
@@ -127,10 +134,9 @@ def _begin(
 def _claim_or_replay(
     action: Action, request: Request, before_admitting: Callable[[Subject], None]
 ) -> Steps | Result:
-    target = request.target
-    package = (target.project_id, target.package_name)
+    target, wanted = request.target, wanted_by(request)
     for _ in range(_MAX_LOOKS):
-        head_query = queue_head_query(*package)
+        choice_query = queue_choice_query(wanted)
         earlier = _look_back(request)
         reach = action.decision.reach
         if (
@@ -145,8 +151,8 @@ def _claim_or_replay(
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
         before_admitting(action.decision.subject)
-        require_in_reach(action.decision, *package)
-        plan = plan_execution(request, current_from(head_query, *package), reach)
+        require_in_reach(action.decision, target.project_id, target.package_name)
+        plan = plan_execution(request, chosen_from(choice_query, wanted), reach)
         try:
             return Steps(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import UNSET, UnsetType
 
 from apps.packages.content import Parameter
-from apps.packages.operations import PackageName
+from apps.packages.operations import LABEL, PackageName
 from apps.prompts.documents import (
     AnswerOrNone,
     Catalog,
@@ -143,10 +143,12 @@ class DescribePrompt(ProjectOperation[RunnablePrompt]):
         str | None,
         about("If you have run this id, show the prompt as it was then.", shape=SLASHED_ID),
     ] = None
+    label: Annotated[str | None, about("`live` if absent.", shape=LABEL)] = None
 
 
 class RunFacts(Output):
     attempt: Annotated[int, about("Counts the attempts at this request id, from 1.")]
+    generation: Annotated[int, about("The generation of the package that ran.")]
     provider: Annotated[str, about("The provider that was called.")]
     model: Annotated[str, about("The model that was asked.")]
     spent: Annotated[str, about("`yes`, `no` or `maybe`. Only after `no` can the id call again.")]
@@ -205,7 +207,7 @@ class AboutRun(ProjectOperation[Done], kw_only=True):
 
     @property
     def prompt(self) -> Target:
-        return Target.named(self.project_id, self.target)
+        return Target.named(self.project_id, self.target.partition("@")[0])
 
     def heading(self, operation: str) -> dict[str, Any]:
         about_run = {**msgspec.to_builtins(self.prompt), "executionRequestId": self.request_id}
@@ -248,6 +250,7 @@ class ReadRun(AboutRun[RunState]):
                 "reason": run.reason and f"{run.reason}: {run.message}",
                 "spent": run.spent,
                 "attempt": run.attempt,
+                "generation": run.generation,
                 **{f"step {n}": each.message for n, each in enumerate(run.earlier_steps, 1)},
                 "model": f"{run.model} of {run.provider}",
                 **({"left out": f"{run.left_out_bytes:,} bytes"} if run.left_out_bytes else {}),

@@ -47,6 +47,9 @@ def add_call_options(parser: ArgumentParser) -> None:
         help="if the prompt is too long, keep this end of its longest value",
     )
     parser.add_argument("--no-fallback", action="store_true", help="call no second model")
+    parser.add_argument(
+        "--sticky-key", metavar="KEY", help="one key always falls on the same side of a canary"
+    )
 
 
 def call_settings(options: Namespace) -> dict[str, Any]:
@@ -60,4 +63,5 @@ def call_settings(options: Namespace) -> dict[str, Any]:
         "keep_ms": options.keep,
         "fit": options.fit,
         "may_fall_back": not options.no_fallback,
+        "sticky_key": options.sticky_key,
     }

@@ -5,12 +5,14 @@ import msgspec
 from apps.access.reach import Reach
 from apps.gateway.calls import Call
 from apps.packages import publications
+from apps.packages.choosing import Wanted
 from apps.packages.content import Message, Package, Prompt, Sampling
 from apps.packages.models import State
+from apps.packages.operations import GRADER_ID, LIVE
 from apps.packages.publications import Current
 from apps.packages.rendering import render
 from apps.prompts.fitting import shorten, text_bytes
-from apps.prompts.requests import Fit, Request, Target, Values, prompt_in
+from apps.prompts.requests import Fit, Request, Values, prompt_in
 from apps.prompts.retries import retry_digest
 from apps.providers.manifest import DEFAULT_OUTPUT_TOKENS, Manifest, Policy, read_manifest
 from apps.providers.models import Outage
@@ -56,9 +58,21 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
         return text_bytes(self.values) - text_bytes(self.sent_values)
 
 
+def wanted_by(request: Request) -> Wanted:
+    target = request.target
+    return Wanted(
+        target.project_id,
+        target.package_name,
+        target.label or LIVE,
+        request.sticky_key or request.request_id,
+        request.generation,
+        request.is_test,
+    )
+
+
 def plan_execution(request: Request, publication: Current, reach: Reach) -> Plan:
     target = request.target
-    package, prompt = _active_prompt(target, publication, reach)
+    package, prompt = _active_prompt(request, publication, reach)
     # First, since a pipe may take hours, and the policy may change meanwhile.
     values = request.values(lambda: prompt.parameters)
     manifest = read_manifest()
@@ -157,15 +171,19 @@ def _render_within(
             values = shorter
 
 
-def _active_prompt(target: Target, current: Current, reach: Reach) -> tuple[Package, Prompt]:
-    project_id, name = target.project_id, target.package_name
-    published = publications.load(current, project_id, name)
+def _active_prompt(request: Request, current: Current, reach: Reach) -> tuple[Package, Prompt]:
+    target = request.target
+    if current.canary_of:  # A prompt that the catalog lacks must not run now and then.
+        _active_prompt(request, current.canary_of, reach)
+    published = publications.load(current, target.project_id, target.package_name)
     if published.state is State.WITHDRAWN:
-        message = f"Package {name} has been withdrawn."
-        raise Refusal(
-            Reason.PACKAGE_WITHDRAWN, message, hint=suggest_in_project("package history", name)
-        )
-    return published.package, prompt_in(published.package, target, reach)
+        raise publications.package_withdrawn(target.package_name)
+    package = published.package
+    if request.is_test and target.prompt_id == GRADER_ID and not package.prompt(GRADER_ID):
+        from apps.packages.grader import grader_prompt
+
+        return package, grader_prompt()
+    return package, prompt_in(package, target, reach)
 
 
 def _own_token_limit(prompt: Prompt, policy: Policy) -> int:

@@ -9,9 +9,10 @@ import msgspec
 
 from apps.access.reach import Reach
 from apps.packages.content import Package, Parameter, Prompt
+from apps.packages.operations import LABEL, LIVE
 from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from qinglong.core.hints import suggest_in_project
-from qinglong.core.identifiers import MODEL_NAME, PACKAGE_NAME, PROMPT_ID, SLASHED_ID
+from qinglong.core.identifiers import IDENTITY_NAME, MODEL_NAME, PACKAGE_NAME, PROMPT_ID, SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 DEFAULT_TIMEOUT_MS = 2 * MINUTE_MS
@@ -24,10 +25,12 @@ Fit = Literal["head", "tail"]
 Interruptible = Callable[[], AbstractContextManager[object]]
 
 
-class Target(msgspec.Struct, frozen=True, rename="camel"):
+class Target(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
     project_id: str
     package_name: str
     prompt_id: str
+    # None for `live`. A run is known by its package and prompt alone, so `str` leaves it out.
+    label: str | None = None
 
     def __str__(self) -> str:
         return f"{self.package_name}/{self.prompt_id}"
@@ -35,8 +38,16 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
     @classmethod
     def named(cls, project_id: str, text: str) -> "Target":
         """Unchecked, so that the guard can refuse a malformed one and audit that."""
-        package_name, _, prompt_id = text.partition("/")
-        return cls(project_id, package_name, prompt_id)
+        package_name, _, rest = text.partition("/")
+        prompt_id, at, label = rest.partition("@")
+        return cls(project_id, package_name, prompt_id).labelled(label if at else None)
+
+    def labelled(self, label: str | None) -> "Target":
+        if label is None:
+            return self
+        if self.label not in (None, label):
+            raise invalid("The target and `label` name different labels.")
+        return msgspec.structs.replace(self, label=None if label == LIVE else label)
 
     def or_none(self) -> str | None:
         """For an audit row. A malformed target may be a sentence that was meant for the model."""
@@ -48,6 +59,8 @@ class Target(msgspec.Struct, frozen=True, rename="camel"):
             raise invalid("A prompt is named PACKAGE/PROMPT, as in ops/summarize-log.")
         PACKAGE_NAME.check(self.package_name, "package name")
         PROMPT_ID.check(self.prompt_id, "prompt id")
+        if self.label is not None:
+            LABEL.check(self.label, "label")
 
 
 class Request(msgspec.Struct, frozen=True, kw_only=True):
@@ -69,6 +82,12 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     stream: bool = False
     fit: Fit | None = None
     may_fall_back: bool = True
+    # Requests with one key fall on the same side of a canary. Without it, the request id decides.
+    sticky_key: str | None = None
+    # Runs wherever the labels point. Only a test may take it from what a caller wrote.
+    generation: int | None = None
+    # From `package test`. It needs `package.manage`, and may run what was only staged.
+    is_test: bool = False
     # From a client that retries by itself and sent no id: how often it has sent this before.
     earlier_sends: int | None = None
 
@@ -88,6 +107,8 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         for what, name in names.items():
             if name is not None:
                 SLASHED_ID.check(name, what)
+        if self.sticky_key is not None:
+            IDENTITY_NAME.check(self.sticky_key, "sticky key")
         if self.model is not None:
             MODEL_NAME.check(self.model, "model's name")
         if self.max_output_tokens is not None and not 1 <= self.max_output_tokens <= 10**6:
@@ -108,6 +129,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         temperature = None if self.temperature is None else float(self.temperature)
         choices = [self.provider, self.model, self.max_output_tokens, temperature]
         output = [self.keep_ms, self.retention_revision]
+        routing = [target.label, self.sticky_key, self.generation if self.is_test else None]
         sent = [
             "request@v1",
             target.project_id,
@@ -117,6 +139,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             choices,
             output,
             *([self.fit] if self.fit else []),
+            *([routing] if any(routing) else []),
         ]
         return msgspec.json.encode(sent, order="sorted")
 

@@ -100,6 +100,7 @@ def usage_of(run: Run) -> ReportedUsage | None:
 def facts_of(run: Run) -> RunFacts:
     return RunFacts(
         run.attempt,
+        run.publication.generation,
         run.provider,
         run.model,
         run.spent,

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 from apps.budgets.models import Budget
 from apps.prompts.models import Run
-from apps.prompts.planning import Plan
+from apps.prompts.planning import Plan, wanted_by
 from apps.providers.models import Price
 from apps.secrets.models import ProviderBinding, ProviderRoute
 from qinglong.core.statements import (
@@ -23,13 +23,13 @@ _LOOKUP = """
 _JOINED = Columns(binding=ProviderBinding, route=ProviderRoute, price=Price, budget=Budget)
 _TERMS = f"""
     SELECT {_JOINED}
-    FROM packages_head head
+    FROM packages_publication publication
     LEFT JOIN secrets_providerbinding binding
-           ON binding.project_id = head.project_id AND binding.provider = %s
+           ON binding.project_id = publication.project_id AND binding.provider = %s
     LEFT JOIN secrets_providerroute route ON route.provider = binding.provider
     LEFT JOIN prompts_price price ON price.provider = binding.provider AND price.model = %s
-    LEFT JOIN prompts_budget budget ON budget.project_id = head.project_id
-    WHERE head.project_id = %s AND head.package_name = %s AND head.publication_id = %s
+    LEFT JOIN prompts_budget budget ON budget.project_id = publication.project_id
+    WHERE publication.id = %s AND {{}}
     ORDER BY budget.id
 """
 
@@ -76,13 +76,13 @@ def lookup_request(project_id: str, request_id: str) -> RequestLookup:
 
 
 def queue_terms_query(plan: Plan) -> Statement:
-    call, target = plan.call, plan.request.target
-    head = (target.project_id, target.package_name, plan.publication.publication_id)
-    return queue_statement(_TERMS, call.provider.name, call.model, *head)
+    call, still_chosen = plan.call, wanted_by(plan.request).condition()
+    values = [call.provider.name, call.model, plan.publication.publication_id, *still_chosen.values]
+    return queue_statement(_TERMS.format(still_chosen.sql), *values)
 
 
 def terms_from(terms_query: Statement) -> Terms | None:
-    """None means that the package has a newer generation than the one that was planned."""
+    """None means that the request would no longer get the generation that was planned."""
     if not (rows := terms_query.rows()):
         return None
     return Terms(

@@ -42,9 +42,8 @@ def is_visible(run: Run, decision: Decision) -> bool:
 
 
 def latest_attempt(project_id: str, request_id: str) -> Run | None:
-    run = (
-        Run.objects.filter(project_id=project_id, request_id=request_id).order_by("attempt").last()
-    )
+    runs = Run.objects.filter(project_id=project_id, request_id=request_id).order_by("attempt")
+    run = runs.select_related("publication").defer("publication__document").last()
     return run and mark_lost_if_overdue(run)
 
 

@@ -26,7 +26,8 @@ as a token's, must be replaced with your own.
 """
 TAGS = {
     "prompts": "Finding and running prompts, and what became of a run.",
-    "packages": "Publishing prompts, and going back to earlier ones.",
+    "packages": "Reading what is published, and taking it back.",
+    "releases": "Publishing, labels and canaries.",
     "access": "Projects, members, tokens and logins.",
     "providers": "Providers, their keys and their prices.",
     "budgets": "Ceilings on calls, tokens and cost.",

@@ -85,6 +85,8 @@ class Site:
     def __init__(self, folder, database_url=None, *, scripts=SCRIPTS):
         self.folder = folder
         self.ql3 = scripts / "ql3"
+        # Tests swap prompts freely. The released version has no such flag, and no such check.
+        self._unchecked = ["--allow-breaking"] if scripts == SCRIPTS else []
         self.root = folder / "root"
         self.database_url = database_url
         self.environment = clean_environment(QL3_ROOT=self.root)
@@ -116,13 +118,13 @@ class Site:
     def publish(self, *prompts, name="notes", project="default"):
         folder = self.folder / "packages" / os.urandom(4).hex()
         write_package(folder, *(prompts or [DIGEST]), name=name)
-        return self.ok("package", "publish", folder, "--project", project)
+        return self.ok("package", "publish", folder, "--project", project, *self._unchecked)
 
     def publish_dotprompt(self, source):
         """Make this the source of notes/digest."""
         folder = write_package(self.folder / "packages" / os.urandom(4).hex())
         (folder / "prompts/digest.prompt").write_text(source)
-        return self.ok("package", "publish", folder)
+        return self.ok("package", "publish", folder, *self._unchecked)
 
     def add_member(self, name, role, *, type="user", project="default"):
         self.ok("access", "grant", name, role, "--type", type, "--project", project)

@@ -109,7 +109,11 @@ class RemoteBackend(ExitStack):
     def _parameters_of(self, request: Request, interruptible: Interruptible) -> Sequence[Parameter]:
         target, server = request.target, self._server
         asked = DescribePrompt(
-            target.package_name, target.prompt_id, request.request_id, project_id=target.project_id
+            target.package_name,
+            target.prompt_id,
+            request.request_id,
+            target.label,
+            project_id=target.project_id,
         )
         try:
             with interruptible():
@@ -125,6 +129,9 @@ class RemoteBackend(ExitStack):
     ) -> Executed:
         body = given(
             target=str(request.target),
+            label=request.target.label,
+            stickyKey=request.sticky_key,
+            testGeneration=request.generation,
             requestId=request.request_id,
             parameters=values,
             provider=request.provider,

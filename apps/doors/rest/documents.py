@@ -2,10 +2,10 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET
+from msgspec import UNSET, Meta
 
 from apps.doors.output_modes import OutputMode
-from apps.packages.operations import PackageName
+from apps.packages.operations import MAX_GENERATION, PackageName
 from apps.prompts.documents import (
     AnswerOrNone,
     ExecutionStatus,
@@ -55,6 +55,10 @@ class RequestOptions(Document, kw_only=True):
         Fit | None, about("If the prompt is too long, keep this end of its longest value.")
     ] = None
     fallback: Annotated[bool, about("False keeps the call from going to a fallback.")] = True
+    label: Annotated[str | None, about("The label to run. `live` if absent.")] = None
+    sticky_key: Annotated[
+        str | None, about("One key always falls on the same side of a canary. It is not stored.")
+    ] = None
 
     def settings(self) -> dict[str, Any]:
         """As fields of a Request."""
@@ -67,6 +71,7 @@ class RequestOptions(Document, kw_only=True):
             "temperature",
             "timeout_ms",
             "fit",
+            "sticky_key",
         )
         keep_ms = None if self.keep is None else parse_duration_ms(self.keep)
         renamed = {"keep_ms": keep_ms, "may_fall_back": self.fallback}
@@ -86,6 +91,10 @@ class ExecutionRequest(RequestOptions, kw_only=True):
 class RunRequest(RequestOptions, kw_only=True):
     target: TargetName
     stream: Annotated[bool, about("Whether to ask the provider for a stream.")] = False
+    test_generation: Annotated[
+        Annotated[int, Meta(ge=1, le=MAX_GENERATION)] | None,
+        about("For `ql3 package test`: the generation to run. It needs `package.manage`."),
+    ] = None
 
 
 class _Response(Output, tag_field="schema"):

@@ -13,7 +13,7 @@ from apps.doors.rest.documents import ExecutionRequest, ExecutionResponse
 from apps.doors.rest.openapi import documented, parameters_in
 from apps.doors.rest.reading import OF_PROMPT
 from apps.doors.rest.responses import json_response
-from apps.doors.rest.running import HttpExecution, identify, with_warning
+from apps.doors.rest.running import HttpExecution, identify, with_headers
 from apps.doors.rest.streaming import EventStream, event
 from apps.doors.rest.views import GuardedView
 from apps.prompts.outputs import in_short_form
@@ -91,14 +91,14 @@ class ExecuteView(ExecutingView):
         With `Accept: text/event-stream`, the answer comes as `delta` events, then one `done` or
         one `error`.
         """
-        target = Target(**names)
+        target = Target.named(names["project_id"], "{package_name}/{prompt_id}".format_map(names))
         execution = HttpExecution(self, target, lambda: self._read_request(target))
         if execution.replay and self._body.schema is None:
             execution.replay = in_short_form(self.caller, execution.replay)
         if execution.request.stream:
             return EventStream(execution, self.events(execution, self._response))
         result = execution.result()
-        return with_warning(json_response(self._response(result)), result)
+        return with_headers(json_response(self._response(result)), result)
 
     def _read_request(self, target: Target) -> Request:
         self._body = body = read_body(self.request._request, ExecutionRequest)
@@ -107,7 +107,7 @@ class ExecuteView(ExecutingView):
             if body.keep is not None:
                 raise invalid("Give either keep or output, not both.")
             fields["keep_ms"], fields["retention_revision"] = retention_of(body.output)
-        return Request(target=target, stream=self.wants_events, **fields)
+        return Request(target=target.labelled(body.label), stream=self.wants_events, **fields)
 
     def _response(self, result: Result) -> ExecutionResponse:
         run = result.run

@@ -12,7 +12,7 @@ from apps.doors.rest.executing import EXECUTION_REFUSALS, IDEMPOTENCY_KEY, Execu
 from apps.doors.rest.openapi import documented
 from apps.doors.rest.reading import IN_PROJECT
 from apps.doors.rest.responses import http_refusal, json_response
-from apps.doors.rest.running import HttpExecution, identify, with_warning
+from apps.doors.rest.running import HttpExecution, identify, with_headers
 from apps.doors.rest.streaming import EventStream, event
 from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
@@ -42,7 +42,7 @@ class ResponsesView(ExecutingView):
         if execution.request.stream:
             return EventStream(execution, self._events(execution))
         result = execution.result()
-        return with_warning(json_response(documents.finished(result)), result)
+        return with_headers(json_response(documents.finished(result)), result)
 
     def describe(self, refusal: Refusal) -> documents.OpenAiErrorBody:
         status = refusal.status

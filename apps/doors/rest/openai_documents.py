@@ -17,7 +17,7 @@ _EXAMPLE = {"id": "ops/summarize-log", "variables": {"log": "disk full"}}
 
 
 class StoredPrompt(msgspec.Struct, forbid_unknown_fields=True):
-    """`id` is PACKAGE/PROMPT. The current generation always runs, so there is no `version`."""
+    """`id` is PACKAGE/PROMPT or PACKAGE/PROMPT@LABEL. Callers name no `version`."""
 
     id: Annotated[str, about("The prompt, as PACKAGE/PROMPT.")]
     variables: Annotated[dict[str, Any] | None, about("Its values, by name.")] = None

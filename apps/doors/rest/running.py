@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from typing import Any
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseBase
 
 from apps.access.policy import Subject
 from apps.doors.rest.capacity import holding_a_place
@@ -102,7 +102,12 @@ def identify(view: GuardedView, in_body: str | None = None) -> dict[str, Any]:
     return {"earlier_sends": int(count)} if re.fullmatch(r"[0-9]{1,4}", count) else {}
 
 
-def with_warning(response: HttpResponse, result: Result) -> HttpResponse:
+def name_generation(response: HttpResponseBase, run: Run) -> None:
+    response["ql3-generation"] = run.publication.generation
+
+
+def with_headers(response: HttpResponse, result: Result) -> HttpResponse:
+    name_generation(response, result.run)
     if result.full_warning:
         response["ql3-warning"] = result.full_warning
     return response

@@ -9,7 +9,7 @@ from apps.doors.rest.executing import EXECUTION_REFUSALS, ExecutingView
 from apps.doors.rest.openapi import documented
 from apps.doors.rest.reading import IN_PROJECT
 from apps.doors.rest.responses import json_response
-from apps.doors.rest.running import HttpExecution, identify
+from apps.doors.rest.running import HttpExecution, identify, with_headers
 from apps.doors.rest.streaming import EventStream
 from apps.prompts.operations import Executed
 from apps.prompts.outputs import in_short_form
@@ -42,11 +42,19 @@ class RunView(ExecutingView):
             execution.replay = in_short_form(self.caller, execution.replay)
         if self.wants_events:
             return EventStream(execution, self.events(execution, Result.executed))
-        return json_response(execution.result().executed())
+        result = execution.result()
+        return with_headers(json_response(result.executed()), result)
 
     def _read_request(self, project_id: str) -> Request:
         body = read_body(self.request._request, RunRequest)
         has_key = "idempotency-key" in self.request.headers
         chosen = identify(self, body.request_id) if has_key else given(request_id=body.request_id)
-        target = Target.named(project_id, body.target)
-        return Request(target=target, stream=body.stream, **body.settings(), **chosen)
+        target = Target.named(project_id, body.target).labelled(body.label)
+        return Request(
+            target=target,
+            stream=body.stream,
+            generation=body.test_generation,
+            is_test=body.test_generation is not None,
+            **body.settings(),
+            **chosen,
+        )

@@ -9,7 +9,7 @@ from django.db import connections
 from django.http import StreamingHttpResponse
 from gevent.queue import Empty, Queue
 
-from apps.doors.rest.running import HttpExecution
+from apps.doors.rest.running import HttpExecution, name_generation
 
 # Well under the minute after which proxies hang up on a silent response.
 COMMENT_SECONDS = 10
@@ -25,6 +25,7 @@ class EventStream(StreamingHttpResponse):
         headers = {"cache-control": "no-store", "x-accel-buffering": "no"}
         content_type = "text/event-stream; charset=utf-8"
         super().__init__(self._relay(), content_type=content_type, headers=headers)
+        name_generation(self, execution.run)
         self._execution = execution
         self._maker = gevent.Greenlet(self._make, events)
         # Ends with None, or with the exception of a bug.

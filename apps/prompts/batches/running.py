@@ -30,7 +30,9 @@ def run_batch(options: Namespace, backend: ExecutingBackend) -> Report:
     target = Target.named(backend.project_id, options.target)
     target.check()
     usual = Request(target=target, parameters={}, **call_settings(options))
-    asked = DescribePrompt(target.package_name, target.prompt_id, project_id=target.project_id)
+    asked = DescribePrompt(
+        target.package_name, target.prompt_id, label=target.label, project_id=target.project_id
+    )
     declared = backend.perform(asked).declared_parameters()
     # As if none were required, so that stdin fills none.
     shared = GivenValues(options)([msgspec.structs.replace(p, required=False) for p in declared])
