@@ -7,7 +7,7 @@ import stat
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Generic, TypeVar
+from typing import BinaryIO, Generic, TypeVar
 
 from qinglong.core.hints import Hint
 from qinglong.core.refusals import Reason, Refusal
@@ -45,20 +45,15 @@ def check_private_folders(root: Path, folder: Path, *, what: str, reason: Reason
 
 def write_private_file(path: Path, content: bytes, *, mode: int = 0o600, group: int = -1) -> None:
     """Replace the file, durably: a crash leaves either the old content or the new."""
-    draft = path.with_name(f".{path.name}.{os.urandom(6).hex()}.tmp")
-    with file_errors(path, what=f"The file {path.name}", verb="written"):
-        try:
-            with os.fdopen(os.open(draft, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600), "wb") as f:
-                f.write(content)
-                f.flush()
-                if group not in (-1, os.fstat(f.fileno()).st_gid):
-                    os.fchown(f.fileno(), -1, group)
-                os.fchmod(f.fileno(), mode)
-                os.fsync(f.fileno())
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-        sync_folder(path.parent)
+    with (
+        file_errors(path, what=f"The file {path.name}", verb="written"),
+        drafted(path) as draft,
+        created_file(draft, mode=0o600) as file,
+    ):
+        file.write(content)
+        if group not in (-1, os.fstat(file.fileno()).st_gid):
+            os.fchown(file.fileno(), -1, group)
+        os.fchmod(file.fileno(), mode)
 
 
 def write_shareable_file(path: Path, content: bytes, *, mode: int) -> None:
@@ -68,6 +63,27 @@ def write_shareable_file(path: Path, content: bytes, *, mode: int) -> None:
         write_private_file(path, content, mode=mode | stat.S_IRGRP, group=status.st_gid)
     else:
         write_private_file(path, content, mode=mode)
+
+
+@contextmanager
+def drafted(path: Path) -> Iterator[Path]:
+    """A name beside `path`. What the block writes there replaces `path`, or else is removed."""
+    draft = path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.tmp")
+    try:
+        yield draft
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)
+    sync_folder(path.parent)
+
+
+@contextmanager
+def created_file(path: Path, *, mode: int) -> Iterator[BinaryIO]:
+    """A file that did not exist, and that is on the disk when the block ends."""
+    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
 
 
 def sync_folder(folder: Path) -> None:

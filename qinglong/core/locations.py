@@ -31,6 +31,10 @@ class Paths(msgspec.Struct, frozen=True, kw_only=True):
     def env_file(self) -> Path:
         return self.root / ".env"
 
+    @property
+    def recovery_keys(self) -> Path:
+        return self.root / "recovery.pub"
+
 
 def root_folder() -> Path:
     return Path(os.environ.get("QL3_ROOT") or "~/.local/share/qinglong").expanduser().absolute()

@@ -1,9 +1,7 @@
 import json
 import os
-import re
 import shutil
 import sqlite3
-import subprocess
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
@@ -11,41 +9,23 @@ from contextlib import closing
 
 import pytest
 
+from apps.installation.backups.sqlite_snapshot import sqlite_snapshot
 from tests.support.filled import KEEP, assert_all_opens, fill_encrypted_columns
 from tests.support.provider import ANSWER
 from tests.support.server import PROJECT, Server
-from tests.support.site import CHECKOUT, SCRIPTS, Site
+from tests.support.site import Site
 from tests.support.waiting import wait_until
 
 DATABASE = "qinglong.sqlite3"
 
 
 @pytest.fixture
-def elsewhere(tmp_path):
-    (tmp_path / "elsewhere").mkdir()
-    return Site(tmp_path / "elsewhere")
-
-
-@pytest.fixture
 def archive(site):
-    site.ok("backup", site.folder / "backup.zip")
+    site.ok("backup", site.folder / "backup.zip", "--plain")
     return site.folder / "backup.zip"
 
 
-def assert_works_as_before(restored, provider, request_ids):
-    assert restored.execute(request_id="new").reason == "ai_inactive"
-    restored.ok("feature", "activate")
-    assert restored.ok("doctor")["healthy"]
-    assert restored.ok("audit", "verify")["intact"]
-    calls = len(provider.calls)
-    for request_id in request_ids:
-        assert restored.run(*restored.execute_words(request_id), *KEEP).stdout == f"{ANSWER}\n"
-    assert len(provider.calls) == calls
-    assert_all_opens(restored, provider)
-
-
-@pytest.mark.sqlite
-def test_a_backup_taken_under_load_works_at_another_path(site, provider, elsewhere):
+def test_a_backup_taken_under_load_works_at_another_path(site, provider, key_file, elsewhere):
     fill_encrypted_columns(site)
     stop, done = threading.Event(), []
 
@@ -66,20 +46,30 @@ def test_a_backup_taken_under_load_works_at_another_path(site, provider, elsewhe
         try:
             wait_until(lambda: len(done) >= 3)
             before = list(done)
-            taken = site.spawn("backup", "backup.zip").finish()
+            taken = site.spawn("backup", "backup.age").finish()
         finally:
             stop.set()
     assert [each.result() for each in load] == [None] * 3
 
-    assert "every key" in taken.stdout
-    assert (site.folder / "backup.zip").stat().st_mode & 0o777 == 0o600
+    assert "encrypted to age1" in taken.stdout
+    assert (site.folder / "backup.age").stat().st_mode & 0o777 == 0o600
     shutil.rmtree(site.root)
-    said = elsewhere.run("restore", site.folder / "backup.zip").stdout
+    said = elsewhere.run("restore", site.folder / "backup.age", "--key", key_file).stdout
     assert "forgotten" in said
     assert "ql3 feature activate" in said
+    # From here on, only the restored .env can lead to the new database.
+    elsewhere.environment.pop("QL3_DATABASE_URL", None)
     # A row that settled during a rotation may still be under the previous key.
     elsewhere.ok("keys", "activate", "outputs")
-    assert_works_as_before(elsewhere, provider, before)
+    assert elsewhere.execute(request_id="new").reason == "ai_inactive"
+    elsewhere.ok("feature", "activate")
+    assert elsewhere.ok("doctor")["healthy"]
+    assert elsewhere.ok("audit", "verify")["intact"]
+    calls = len(provider.calls)
+    for request_id in before:
+        assert elsewhere.run(*elsewhere.execute_words(request_id), *KEEP).stdout == f"{ANSWER}\n"
+    assert len(provider.calls) == calls
+    assert_all_opens(elsewhere, provider)
     assert elsewhere.audit("installation.restore") == [("allowed", "root_control")]
 
 
@@ -88,7 +78,7 @@ def test_a_call_in_flight_is_never_made_again(site, provider, elsewhere):
     provider.holds()
     running = site.spawn(*site.execute_words())
     provider.wait_for_calls()
-    site.ok("backup", site.folder / "backup.zip")
+    site.ok("backup", site.folder / "backup.zip", "--plain")
     provider.release()
     running.finish()
 
@@ -107,7 +97,7 @@ def test_the_whole_root_comes_back_private(site, elsewhere):
     (site.root / "link").symlink_to(site.folder)
     os.mkfifo(site.root / "pipe")
 
-    assert site.ok("backup", site.folder / "backup.zip")["skipped"] == ["link", "pipe"]
+    assert site.ok("backup", site.folder / "backup.zip", "--plain")["skipped"] == ["link", "pipe"]
     elsewhere.root.mkdir(mode=0o755)
     elsewhere.ok("restore", site.folder / "backup.zip")
 
@@ -123,7 +113,7 @@ def test_a_manifest_outside_the_root_comes_along(site, elsewhere):
     manifest = (site.root / "providers.json").rename(site.folder / "shared.json")
     with (site.root / ".env").open("a") as settings:
         settings.write(f"QL3_CLUSTER_AI_PROVIDER_AUTHORITY_FILE={manifest}\n")
-    assert site.spawn("backup", "backup.zip").finish().status == 0
+    assert site.spawn("backup", "backup.zip", "--plain").finish().status == 0
     manifest.unlink()
 
     elsewhere.ok("restore", site.folder / "backup.zip")
@@ -137,8 +127,8 @@ def test_backup_overwrites_nothing_and_is_the_installation_owners(site, archive)
     content = archive.read_bytes()
     flags = site.add_member("member", "owner").flags
 
-    assert site.refused("backup", archive) == "invalid_request"
-    assert site.refused("backup", site.root / "inside.zip") == "invalid_request"
+    assert site.refused("backup", archive, "--plain") == "invalid_request"
+    assert site.refused("backup", site.root / "inside.zip", "--plain") == "invalid_request"
     assert site.refused("backup", site.folder / "hers.zip", *flags) == "forbidden"
     assert "no folder" in site.run("backup", site.folder / "missing/backup.zip").stderr
     assert (list(site.folder.rglob("*.zip")), archive.read_bytes()) == ([archive], content)
@@ -240,23 +230,72 @@ def test_a_hostile_or_damaged_archive_is_refused_with_nothing_written(
     assert not archive.with_name("escaped").exists()
 
 
+@pytest.mark.sqlite
+@pytest.mark.parametrize("reader_lags", [False, True])
+def test_the_snapshot_is_one_moment_whatever_is_written_meanwhile(site, reader_lags):
+    def write(letter):
+        site.sql("DELETE FROM filler")
+        site.sql(f"INSERT INTO filler VALUES ('{letter * 300_000}')")
+        site.sql("PRAGMA wal_checkpoint")
+
+    site.sql("CREATE TABLE filler (text)")
+    with closing(sqlite3.connect(site.root / DATABASE)) as lagging:
+        # It keeps what follows out of the database file.
+        lagging.executescript("BEGIN; SELECT * FROM filler" if reader_lags else "")
+        write("a")
+        with sqlite_snapshot() as pieces:
+            lagging.rollback()
+            write("b")
+            write("c")
+            (site.folder / "copy").write_bytes(b"".join(pieces))
+
+    with closing(sqlite3.connect(site.folder / "copy")) as copy:
+        assert copy.execute("PRAGMA integrity_check").fetchall() == [("ok",)]
+        assert copy.execute("SELECT * FROM filler").fetchall() == [("a" * 300_000,)]
+
+
 @pytest.mark.postgresql
-def test_the_documented_recipe_for_postgresql(site, provider, postgres, elsewhere):
-    assert "pg_dump" in site.run("backup", site.folder / "backup.zip").stderr
-    fill_encrypted_columns(site)
-    section = (CHECKOUT / "docs/operations.md").read_text().partition("### With PostgreSQL")[2]
-    dumping, restoring = re.findall(r"```sh\n(.*?)```", section, re.DOTALL)[:2]
-    name = f"restored_{os.urandom(4).hex()}"
-    postgres.sql(f"CREATE DATABASE {name}")
-    path = {"PATH": f"{SCRIPTS}:{postgres.programs}:{os.environ['PATH']}"}
-    target = elsewhere.environment | {"QL3_DATABASE_URL": postgres.url(name)}
+def test_a_refused_restore_leaves_postgresql_as_it_was(site, archive, elsewhere, tmp_path):
+    def refusal(target, source):
+        message = target.run("restore", source, "--json").json["message"]
+        assert not target.root.exists()
+        return message
 
-    for script, environment in [(dumping, site.environment), (restoring, target)]:
-        subprocess.run(["sh", "-c", script], env=environment | path, cwd=site.folder, check=True)
+    site.sql("INSERT INTO django_migrations VALUES (999, 'audit', '9999_x', '2030-01-01')")
+    site.ok("backup", later := tmp_path / "later.zip", "--plain")
 
-    # `elsewhere` has no URL in its environment, so this also proves the one in .env.
-    assert_works_as_before(elsewhere, provider, ["kept"])
-    assert site.count("prompts_run") == 1
+    assert "no database is named" in refusal(Site(elsewhere.folder), archive)
+    assert "already has tables" in refusal(Site(elsewhere.folder, site.database_url), archive)
+    assert "later version" in refusal(elsewhere, later)
+    with zipfile.ZipFile(later) as container:
+        half = container.read("root/qinglong.pgdump")[:-2000]
+    rewrite(later, {"qinglong.pgdump": half})
+    assert "pg_restore failed" in refusal(elsewhere, later)
+    for catalog, column in {"pg_class": "relnamespace", "pg_proc": "pronamespace"}.items():
+        assert elsewhere.count(f"{catalog} WHERE {column} = 'public'::regnamespace") == 0
+
+
+@pytest.mark.postgresql
+def test_pg_dump_gets_no_password_in_its_arguments_and_its_failure_leaves_no_file(site, tmp_path):
+    programs, backups = tmp_path / "programs", tmp_path / "backups"
+    programs.mkdir()
+    backups.mkdir()
+    url = site.database_url.replace("postgres@", "postgres:marker@")
+    environment = site.environment | {"PATH": str(programs), "QL3_DATABASE_URL": url}
+
+    def back_up():
+        return site.spawn("backup", backups / "b", "--plain", env=environment).finish()
+
+    assert "apt-get install postgresql-client-" in back_up().stderr
+    (programs / "pg_dump").write_text(
+        '#!/bin/sh\necho "$@" > arguments; echo "$PGPASSWORD" > password\n'
+        'printf "%300000s"; echo "pg_dump: error: lost\ndetail: a row" >&2; exit 1'
+    )
+    (programs / "pg_dump").chmod(0o755)
+
+    assert back_up().stderr == "pg_dump failed: lost. (unavailable)\n"
+    assert "marker" not in (tmp_path / "arguments").read_text()
+    assert ((tmp_path / "password").read_text(), list(backups.iterdir())) == ("marker\n", [])
 
 
 @pytest.mark.sqlite
@@ -265,7 +304,7 @@ def test_an_expired_answer_is_erased_before_a_backup(site, tmp_path):
     [(ciphertext,)] = site.sql("SELECT ciphertext FROM prompts_keptanswer")
     site.sql("UPDATE prompts_keptanswer SET expires_at_ms = 1")
 
-    site.ok("backup", tmp_path / "backup.zip")
+    site.ok("backup", tmp_path / "backup.zip", "--plain")
 
     with zipfile.ZipFile(tmp_path / "backup.zip") as archive:
         assert ciphertext not in archive.read("root/qinglong.sqlite3")
@@ -274,7 +313,7 @@ def test_an_expired_answer_is_erased_before_a_backup(site, tmp_path):
 @pytest.mark.sqlite
 def test_after_a_restore_only_the_roots_credential_works_until_activation(site, tmp_path):
     admin = site.add_member("admin", "admin", type="api_app")
-    site.ok("backup", tmp_path / "backup.zip")
+    site.ok("backup", tmp_path / "backup.zip", "--plain")
     (tmp_path / "elsewhere").mkdir()
     restored = Site(tmp_path / "elsewhere")
     restored.ok("restore", tmp_path / "backup.zip")

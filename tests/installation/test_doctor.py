@@ -1,6 +1,8 @@
 import os
 import shlex
+import shutil
 import subprocess
+from types import SimpleNamespace
 
 import pytest
 
@@ -49,6 +51,18 @@ def test_cron_gets_every_fault_with_its_fix_and_a_failing_status(site):
         "FAILED   triggers",
     ]
     assert f"Fix: chmod 600 {site.root}/.env" in finished.stdout
+
+
+@pytest.mark.sqlite
+@pytest.mark.parametrize(
+    ("size_mb", "free_mb", "status"),
+    [(128, 12, "failed"), (128, 14, "ok"), (10**6, 1900, "failed"), (10**6, 2100, "ok")],
+)
+def test_a_disk_that_is_nearly_full(site, monkeypatch, size_mb, free_mb, status):
+    usage = SimpleNamespace(used=(size_mb - free_mb) * 10**6, free=free_mb * 10**6)
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: usage)
+
+    assert doctor(site)["disk"]["status"] == status
 
 
 def test_no_root(tmp_path):
@@ -142,7 +156,7 @@ def test_a_lost_or_damaged_sqlite_file(site, spoil, cause):
 
     assert cause in finding["message"]
     assert "ql3 restore" in finding["fix"]
-    assert site.refused("backup", site.folder / "backup.zip") == "unavailable"
+    assert site.refused("backup", site.folder / "backup.zip", "--plain") == "unavailable"
     assert not list(site.folder.glob("*backup*"))
 
 

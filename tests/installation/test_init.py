@@ -81,7 +81,7 @@ def test_the_environment_beats_dot_env(bare_site):
 def test_migrate_puts_back_missing_triggers(bare_site):
     bare_site.drop_triggers("audit_securityaudit")
 
-    assert bare_site.spawn("migrate", "--json").finish().json == {"applied": []}
+    assert bare_site.spawn("migrate", "--json").finish().json["applied"] == []
 
     with pytest.raises(Exception, match="append-only"):
         bare_site.sql("DELETE FROM audit_securityaudit")

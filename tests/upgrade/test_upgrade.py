@@ -57,7 +57,7 @@ def assert_replicas_share_their_ids(old, new, token, provider):
 def test_an_upgrade_keeps_everything_while_an_old_replica_serves(released, provider):
     site = Site(released.site.folder, released.site.database_url)
 
-    site.ok("migrate")
+    assert "ql3 keys recovery" in site.ok("migrate")["warning"]
 
     assert_old_records_hold(site, released)
     assert_old_ids_hold(site, provider)

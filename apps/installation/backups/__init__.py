@@ -1,1 +1,1 @@
-"""Backing up a root that holds its own database, and restoring it."""
+"""Backing up a root and its database, and restoring them."""

@@ -1,22 +1,30 @@
-"""The backup's format: a ZIP file with an index, and the root's files under `root/`."""
+"""The backup's format: a ZIP file with an index, and the root's files under `root/`.
 
-import os
+Unless it is plain, that ZIP file is the content of an age file.
+"""
+
 import shutil
+import stat
 import zipfile
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import Annotated, BinaryIO
+from typing import IO, Annotated, cast
 
 import msgspec
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PublicKey
 
+from apps.installation.backups.age.header import Altered
+from apps.installation.backups.age.streams import encrypting
+from apps.installation.backups.encryption import AskForKeys, content_of
+from apps.installation.backups.layout import DUMP
 from qinglong.core.documents import MAX_BODY_BYTES, Document, read_document
-from qinglong.core.files import file_errors, sync_folder
+from qinglong.core.files import created_file, file_errors, sync_folder
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 _INDEX = "backup.json"
-_CHUNK_BYTES = 1024 * 1024
+PIECE_BYTES = 256 * 1024
 
 
 class Index(Document, tag_field="schema", tag="qinglong/backup@v1"):
@@ -42,46 +50,76 @@ class Archive:
             raise damaged("it names a file outside the root")
         if sorted(container.namelist()) != sorted([_INDEX, *map(_member, self.index.files)]):
             raise damaged("its files are not those that its index lists")
-        self.size_bytes = sum(member.file_size for member in members)
+        # A dump goes through a pipe, and never to this disk.
+        self.size_bytes = sum(m.file_size for m in members if m.filename != _member(DUMP))
 
     def check_contents(self) -> None:
         with _reading():
             if self._container.testzip() is not None:
                 raise damaged("a checksum is wrong")
 
+    def open(self, name: str) -> IO[bytes]:
+        return self._container.open(_member(name))
+
     def extract(self, folder: Path) -> None:
         """Write plain private files, whatever kind of entry the archive says they are."""
         for name, mode in self.index.files.items():
+            if name == DUMP:
+                continue
             for parent in reversed(Path(name).parents):
                 (folder / parent).mkdir(mode=0o700, exist_ok=True)
             with (
-                self._container.open(_member(name)) as source,
-                _created(folder / name, mode & 0o700 | 0o400) as target,
+                self.open(name) as source,
+                created_file(folder / name, mode=mode & 0o700 | 0o400) as target,
             ):
-                shutil.copyfileobj(source, target, _CHUNK_BYTES)
+                shutil.copyfileobj(source, target, PIECE_BYTES)
         for parent in {(folder / name).parent for name in self.index.files}:
             sync_folder(parent)
 
 
-def write_archive(path: Path, index: Index, folder: Path) -> None:
-    with (
-        _created(path, 0o600) as file,
-        zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as container,
-    ):
-        for name in index.files:
-            container.write(folder / name, _member(name))
-        # With no date of its own: ZIP refuses one before 1980, and a router may have no clock.
-        container.writestr(zipfile.ZipInfo(_INDEX), msgspec.json.encode(index))
+class ArchiveWriter:
+    def __init__(self, container: zipfile.ZipFile) -> None:
+        self._container = container
+        self.files: dict[str, int] = {}
+
+    def add(self, name: str, pieces: Iterable[bytes], mode: int) -> None:
+        with self._container.open(_entry(_member(name), mode), "w", force_zip64=True) as member:
+            for piece in pieces:
+                member.write(piece)
+        self.files[name] = mode
+
+    def finish(self, *, taken_at_ms: int) -> Index:
+        index = Index(taken_at_ms=taken_at_ms, files=self.files)
+        if len(content := msgspec.json.encode(index)) > MAX_BODY_BYTES:
+            message = f"The root holds {len(self.files):,} files, which is more than a backup can."
+            raise invalid(message, hint="Move your own files out of the root.")
+        self._container.writestr(_entry(_INDEX, 0o600), content)
+        return index
 
 
 @contextmanager
-def open_archive(path: Path) -> Iterator[Archive]:
+def new_archive(file: IO[bytes], keys: Sequence[X25519PublicKey]) -> Iterator[ArchiveWriter]:
+    """With no keys, it is plain."""
+    with (
+        encrypting(file, keys) if keys else nullcontext(file) as content,
+        zipfile.ZipFile(cast(IO[bytes], content), "w") as container,
+    ):
+        yield ArchiveWriter(container)
+
+
+@contextmanager
+def open_archive(path: Path, ask_for_keys: AskForKeys) -> Iterator[Archive]:
     with file_errors(path, what="The backup", reason=Reason.INVALID_REQUEST):
         file = path.open("rb")
     with file:
-        with _reading():
-            archive = Archive(zipfile.ZipFile(file))
-        yield archive
+        if not file.seekable():
+            raise invalid("A backup cannot be read from a pipe.", hint="Save it as a file first.")
+        try:
+            with _reading():
+                archive = Archive(zipfile.ZipFile(content_of(file, ask_for_keys)))
+            yield archive
+        except Altered:
+            raise damaged("it was cut short or altered after it was encrypted") from None
 
 
 def is_plain_name(name: str) -> bool:
@@ -99,6 +137,13 @@ def _member(name: str) -> str:
     return f"root/{name}"
 
 
+def _entry(name: str, mode: int) -> zipfile.ZipInfo:
+    # With no date of its own: ZIP refuses one before 1980, and a router may have no clock.
+    entry = zipfile.ZipInfo(name)
+    entry.compress_type, entry.external_attr = zipfile.ZIP_DEFLATED, (stat.S_IFREG | mode) << 16
+    return entry
+
+
 @contextmanager
 def _reading() -> Iterator[None]:
     try:
@@ -106,11 +151,3 @@ def _reading() -> Iterator[None]:
     # zipfile passes on whatever a broken header leads to; RuntimeError is for a password.
     except (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError):
         raise damaged("it is cut short, damaged or of another format") from None
-
-
-@contextmanager
-def _created(path: Path, mode: int) -> Iterator[BinaryIO]:
-    with os.fdopen(os.open(path, os.O_WRONLY | os.O_CREAT | os.O_EXCL, mode), "wb") as file:
-        yield file
-        file.flush()
-        os.fsync(file.fileno())

@@ -3,14 +3,13 @@
 import re
 from pathlib import Path
 
-from django.db import connection
-
 from qinglong.core.locations import Paths
-from qinglong.core.refusals import invalid
 
 _USUAL = Paths.under(Path())
 
 DATABASE = str(_USUAL.database)
+# In a backup of PostgreSQL, it stands in for the database file.
+DUMP = "qinglong.pgdump"
 MANIFEST = str(_USUAL.manifest)
 ENV_FILE = str(_USUAL.env_file)
 STAGING = ".restoring"
@@ -25,11 +24,3 @@ def is_transient(name: str) -> bool:
         or name.partition("/")[0] in (STAGING, LOST_AND_FOUND)
         or re.fullmatch(r"\..+\.[0-9a-f]{12}\.tmp", Path(name).name) is not None
     )
-
-
-def require_sqlite(command: str) -> None:
-    if connection.vendor != "sqlite":
-        raise invalid(
-            f"`ql3 {command}` is for a root with SQLite, and QL3_DATABASE_URL is set.",
-            hint="For PostgreSQL use pg_dump and a copy of the root: see docs/operations.md.",
-        )

@@ -1,4 +1,4 @@
-"""Making a root from a backup. Holding the archive is the authority: it has every key."""
+"""Making a root from a backup. Opening the archive is the authority: it has every key."""
 
 import shutil
 import uuid
@@ -16,20 +16,22 @@ from apps.access.ownership import stored_installation_id
 from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.recording import record
 from apps.installation.backups.archive import Archive, damaged, open_archive
+from apps.installation.backups.encryption import AskForKeys
 from apps.installation.backups.layout import (
     DATABASE,
+    DUMP,
     ENV_FILE,
     LOST_AND_FOUND,
     STAGING,
     is_transient,
-    require_sqlite,
 )
+from apps.installation.backups.postgresql import loaded_dump, require_empty_database
 from apps.installation.schema import apply_migrations, is_sound, unknown_migrations
 from apps.prompts.models import Run, RunStatus
 from apps.prompts.settlement import settle_failure
 from qinglong.core.clock import format_time
 from qinglong.core.database import durable_transaction
-from qinglong.core.env_file import comment_out_settings
+from qinglong.core.env_file import add_missing_settings, comment_out_settings
 from qinglong.core.files import file_errors, locked_folder, sync_folder
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.locations import Paths
@@ -48,26 +50,26 @@ class Restored(msgspec.Struct, frozen=True):
     disabled_settings: list[str]
 
 
-def restore_backup(path: Path) -> Restored:
+def restore_backup(path: Path, ask_for_keys: AskForKeys) -> Restored:
     """All is unpacked, checked and switched off out of sight, and only then moved into place."""
     root = paths().root
-    with open_archive(path) as archive, file_errors(root, what="The root", verb="restored"):
+    with file_errors(root, what="The root", verb="restored"):
         _require_empty(root)
-        require_sqlite("restore")
-        _check_archive(archive, root)
-        with _staging_in(root) as staging:
-            archive.extract(staging)
-            disabled = comment_out_settings(staging / ENV_FILE, _POINTS_ELSEWHERE)
-            with _working_in(staging):
-                _check_installation()
-                apply_migrations()
-                _switch_off(archive.index.taken_at_ms)
-                unknown_outcomes = _settle_open_runs()
-            root.chmod(0o700)
-            # The database comes last, so that a root which has one is whole.
-            for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == DATABASE):
-                entry.rename(root / entry.name)
-            sync_folder(root)
+        with open_archive(path, ask_for_keys) as archive:
+            _check_archive(archive, root)
+            with _staging_in(root) as staging, ExitStack() as loaded:
+                archive.extract(staging)
+                disabled = comment_out_settings(staging / ENV_FILE, _POINTS_ELSEWHERE)
+                if connection.vendor == "postgresql":
+                    url = {"QL3_DATABASE_URL": settings.QL3_DATABASE_URL}
+                    add_missing_settings(staging / ENV_FILE, url)
+                    loaded.enter_context(loaded_dump(archive.open(DUMP)))
+                with _working_in(staging):
+                    _check_installation()
+                    apply_migrations()
+                    _switch_off(archive.index.taken_at_ms)
+                    unknown_outcomes = _settle_open_runs()
+                _move_in(staging, root)
     return Restored(archive.index.taken_at_ms, unknown_outcomes, disabled)
 
 
@@ -83,7 +85,8 @@ def _require_empty(root: Path) -> None:
 
 
 def _check_archive(archive: Archive, root: Path) -> None:
-    needed = {DATABASE, *(str(file.path.relative_to(root)) for file in KeyringFile)}
+    database = _check_destination(is_dump=DUMP in archive.index.files)
+    needed = {database, *(str(file.path.relative_to(root)) for file in KeyringFile)}
     if missing := needed - archive.index.files.keys():
         raise damaged(f"it lacks {min(missing)}")
     if any(map(is_transient, archive.index.files)):
@@ -92,6 +95,20 @@ def _check_archive(archive: Archive, root: Path) -> None:
     if archive.size_bytes > shutil.disk_usage(disk).free:
         raise invalid(f"The backup unpacks to {archive.size_bytes:,} bytes, more than is free.")
     archive.check_contents()
+
+
+def _check_destination(*, is_dump: bool) -> str:
+    """Return the name of the database in the archive."""
+    if connection.vendor == "sqlite":
+        if is_dump:
+            hint = "Create an empty database, and name it in QL3_DATABASE_URL."
+            raise invalid("That is a backup of PostgreSQL, and no database is named.", hint=hint)
+        return DATABASE
+    if not is_dump:
+        message = "That is a backup of SQLite, and cannot be restored into PostgreSQL."
+        raise invalid(message, hint="Unset QL3_DATABASE_URL.")
+    require_empty_database()
+    return DUMP
 
 
 @contextmanager
@@ -110,6 +127,15 @@ def _staging_in(root: Path) -> Iterator[Path]:
         yield staging
 
 
+def _move_in(staging: Path, root: Path) -> None:
+    root.chmod(0o700)
+    # What leads to the database comes last, so that a root which has one is whole.
+    last = DATABASE if connection.vendor == "sqlite" else ENV_FILE
+    for entry in sorted(staging.iterdir(), key=lambda entry: entry.name == last):
+        entry.rename(root / entry.name)
+    sync_folder(root)
+
+
 def _remove_if_empty(folder: Path) -> None:
     with suppress(OSError):
         folder.rmdir()
@@ -120,7 +146,9 @@ def _working_in(staging: Path) -> Iterator[None]:
     usual_paths, usual_name = paths(), connection.settings_dict["NAME"]
     connection.close()
     settings.QL3_PATHS = Paths.under(staging)
-    connection.settings_dict["NAME"] = sqlite_database(paths().database, busy_timeout_ms=0)["NAME"]
+    if connection.vendor == "sqlite":
+        staged = sqlite_database(paths().database, busy_timeout_ms=0)
+        connection.settings_dict["NAME"] = staged["NAME"]
     try:
         yield
     except Error:
@@ -133,7 +161,7 @@ def _working_in(staging: Path) -> Iterator[None]:
 def _check_installation() -> None:
     connection.ensure_connection()
     with connection.wrap_database_errors:
-        if not is_sound(connection.connection):
+        if connection.vendor == "sqlite" and not is_sound(connection.connection):
             raise damaged("its database is damaged")
     try:
         owners = {file.read().installation_id for file in KeyringFile}

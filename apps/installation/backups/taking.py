@@ -1,11 +1,9 @@
-"""Taking one consistent copy of the root, while commands run."""
+"""Streaming one consistent copy of the root and its database, while commands run."""
 
 import os
-import shutil
-import sqlite3
 import stat
-import tempfile
-from contextlib import closing
+from contextlib import ExitStack
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -14,44 +12,50 @@ from django.db import connection
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
-from apps.installation.backups.archive import Index, is_plain_name, write_archive
-from apps.installation.backups.layout import DATABASE, MANIFEST, is_transient, require_sqlite
-from apps.installation.schema import is_sound
+from apps.installation.backups.age.keys import public_text
+from apps.installation.backups.archive import (
+    PIECE_BYTES,
+    ArchiveWriter,
+    Index,
+    is_plain_name,
+    new_archive,
+)
+from apps.installation.backups.layout import DATABASE, DUMP, MANIFEST, is_transient
+from apps.installation.backups.postgresql import postgresql_snapshot
+from apps.installation.backups.recovery import read_public_keys
+from apps.installation.backups.sqlite_snapshot import sqlite_snapshot
 from apps.prompts.keeping import erase_all_expired
 from apps.prompts.models import KeptAnswer
 from qinglong.core.clock import now_ms
-from qinglong.core.files import file_errors, locked_folder, sync_folder
+from qinglong.core.files import created_file, drafted, file_errors, locked_folder
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import invalid
 from qinglong.core.root import paths
-from qinglong.core.storage_faults import StorageFault
 
 
 class Backup(msgspec.Struct, frozen=True):
     index: Index
     # What is not a plain file, or has a name that the archive cannot hold.
     skipped: list[str]
+    # The public halves of the keys that open it. A plain backup has none.
+    encrypted_to: list[str]
 
 
-def take_backup(*, caller: Caller, path: Path) -> Backup:
-    require_sqlite("backup")
-    with Action(caller, "installation.backup", None, Permission.INSTALLATION_MANAGE).reading():
+def take_backup(*, caller: Caller, path: Path, plain: bool) -> Backup:
+    action = Action(caller, "installation.backup", None, Permission.INSTALLATION_MANAGE)
+    with action.reading():
         _check_destination(path)
-        for file in KeyringFile:
-            file.read()  # Without one of them, the archive could not be restored.
+        for keyring in KeyringFile:
+            keyring.read()  # Without one of them, the archive could not be restored.
+        keys = [] if plain else read_public_keys()
+        encrypted_to = [public_text(key) for key in keys]
+        action.detail = " ".join(encrypted_to) or "plain"
     erase_all_expired(KeptAnswer.objects.all())
-    # Beside the archive: /tmp may be a router's memory, and a rename must stay on one disk.
-    with (
-        file_errors(path, what="The backup", verb="written"),
-        tempfile.TemporaryDirectory(prefix=".ql3-backup-", dir=path.parent) as scratch,
-    ):
-        copy, draft = Path(scratch, "root"), Path(scratch, "archive")
-        backup = _copy_root(copy)
-        write_archive(draft, backup.index, copy)
+    with file_errors(path, what="The backup", verb="written"), drafted(path) as draft:
+        with created_file(draft, mode=0o600) as file, new_archive(file, keys) as archive:
+            index, skipped = _fill(archive)
         _check_destination(path)
-        draft.rename(path)
-        sync_folder(path.parent)
-    return backup
+    return Backup(index, skipped, encrypted_to)
 
 
 def _check_destination(path: Path) -> None:
@@ -64,38 +68,38 @@ def _check_destination(path: Path) -> None:
         raise invalid(message, hint="Write it to another folder, best on another disk.")
 
 
-def _copy_root(copy: Path) -> Backup:
-    copy.mkdir()
-    # Under the lock no command is between its commit and its change to a key file or the manifest.
-    with locked_folder(paths().root):
-        index = Index(taken_at_ms=now_ms(), files={DATABASE: 0o600})
-        _copy_database(copy / DATABASE)
-        sources, skipped = _files_of_root()
-        for name, source in sources.items():
-            (copy / name).parent.mkdir(parents=True, exist_ok=True)
-            with file_errors(source, what=f"The root's {name}", verb="copied"):
-                try:
-                    mode = stat.S_IMODE(source.stat().st_mode) & 0o700
-                    shutil.copyfile(source, copy / name)
-                except FileNotFoundError:
-                    continue  # Scripts write command files into the root, and remove them.
-            index.files[name] = mode
-    return Backup(index, skipped)
+def _fill(archive: ArchiveWriter) -> tuple[Index, list[str]]:
+    is_sqlite = connection.vendor == "sqlite"
+    with ExitStack() as snapshot:
+        # Under the lock no command is between its commit and its change to a file of the root.
+        with locked_folder(paths().root):
+            taken_at_ms = now_ms()
+            pieces = snapshot.enter_context(
+                sqlite_snapshot() if is_sqlite else postgresql_snapshot()
+            )
+            sources, skipped = _files_of_root()
+            for name, source in sources.items():
+                _add_file(archive, name, source)
+        archive.add(DATABASE if is_sqlite else DUMP, pieces, 0o600)
+    return archive.finish(taken_at_ms=taken_at_ms), skipped
 
 
-def _copy_database(target: Path) -> None:
-    """SQLite's online backup reads one snapshot, and makes no writer wait."""
-    connection.ensure_connection()
-    with connection.wrap_database_errors, closing(sqlite3.connect(target)) as copy:
-        connection.connection.backup(copy)
-        if not is_sound(copy):
-            raise StorageFault("The database is damaged, so no backup was written.")
+def _add_file(archive: ArchiveWriter, name: str, source: Path) -> None:
+    with file_errors(source, what=f"The root's {name}", verb="copied"):
+        try:
+            file = source.open("rb")
+        except FileNotFoundError:
+            return  # Scripts write command files into the root, and remove them.
+    with file:
+        mode = stat.S_IMODE(os.fstat(file.fileno()).st_mode) & 0o700
+        archive.add(name, iter(partial(file.read, PIECE_BYTES), b""), mode)
 
 
 def _files_of_root() -> tuple[dict[str, Path], list[str]]:
     root = paths().root
     # Ours are read through a symlink. Another might lead anywhere.
-    ours = [*(file.path for file in KeyringFile), paths().credential, paths().env_file]
+    ours = [file.path for file in KeyringFile]
+    ours += [paths().credential, paths().env_file, paths().recovery_keys]
     sources = {str(path.relative_to(root)): path for path in ours}
     if paths().manifest.exists():
         sources[MANIFEST] = paths().manifest
@@ -104,7 +108,7 @@ def _files_of_root() -> tuple[dict[str, Path], list[str]]:
         name = str(path.relative_to(root))
         if name in (DATABASE, *sources) or is_transient(name) or path == paths().peppers:
             continue
-        if path.is_file() and not path.is_symlink() and is_plain_name(name):
+        if path.is_file() and not path.is_symlink() and is_plain_name(name) and name != DUMP:
             sources[name] = path
         elif path.is_symlink() or (path.exists() and not path.is_dir()):
             skipped.append(name.encode(errors="backslashreplace").decode())

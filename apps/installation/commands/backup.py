@@ -4,30 +4,36 @@ from argparse import Namespace
 from pathlib import Path
 
 from apps.installation.backups.taking import take_backup
-from qinglong.core.arguments import argument
+from qinglong.core.arguments import argument, switch
 from qinglong.core.clock import format_time
-from qinglong.core.commands import Backend, command
+from qinglong.core.commands import Backend, command, given
 from qinglong.core.reports import Report
 
 WARNING = "The archive holds every key and the owner's credential. Guard it as you do the root."
 
 
-@command("backup", argument("file", type=Path, metavar="FILE", help="a new file, outside the root"))
+@command(
+    "backup",
+    argument("file", type=Path, metavar="FILE", help="a new file, outside the root"),
+    switch("--plain", "write a ZIP file that is not encrypted, though it holds every key"),
+)
 def backup(options: Namespace, backend: Backend) -> Report:
-    """Write a root with SQLite to one consistent archive, while commands run.
+    """Write the root and its database to one encrypted archive, while commands run.
 
-    The archive holds every key and the owner's credential. Guard it as you do the root.
+    Only the key from `ql3 keys recovery` opens it. PostgreSQL needs pg_dump on PATH.
     """
-    taken = take_backup(caller=backend.caller_on_host(), path=options.file)
+    taken = take_backup(caller=backend.caller_on_host(), path=options.file, plain=options.plain)
+    warning = None if taken.encrypted_to else WARNING
     document = {
         "takenAt": format_time(taken.index.taken_at_ms),
         "files": sorted(taken.index.files),
         "skipped": taken.skipped,
-        "warning": WARNING,
+        "encryptedTo": taken.encrypted_to,
+        **given(warning=warning),
     }
     lines = [
         f"Wrote {options.file}, with {len(taken.index.files)} files.",
         *(f"Skipped {name}: not a plain file with a printable name." for name in taken.skipped),
-        WARNING,
+        warning or f"It is encrypted to {' and '.join(taken.encrypted_to)}.",
     ]
     return Report(document, "\n".join(lines))

@@ -19,7 +19,7 @@ from qinglong.core.reports import Exit, Report
     ),
 )
 def doctor(options: Namespace, backend: Backend) -> Report:
-    """Check the root, the database, keys, providers, tokens, runs and the audit seal.
+    """Check the root, its disk, the database, keys, providers, tokens, runs and the audit seal.
 
     It gives the fix for each fault, and exits with 1 if it finds one. It calls no provider.
     """

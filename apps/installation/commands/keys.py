@@ -4,6 +4,8 @@ from argparse import Namespace
 from typing import Any
 
 from apps.access.models import Credential
+from apps.installation.backups.age.keys import public_text, secret_text
+from apps.installation.backups.recovery import make_recovery_key
 from apps.installation.keys import peppers, rotating
 from apps.installation.keys.usage import Kind
 from qinglong.core.arguments import argument, positive_integer, switch
@@ -75,6 +77,25 @@ def retire_pepper(options: Namespace, backend: Backend) -> Report:
     outcome = f"These tokens have ended.\n{listing}" if ended else "No token depended on it."
     document = {"pepper": number, "retired": True, "tokens": tokens}
     return Report(document, f"Retired pepper {number}. {outcome}")
+
+
+@command(
+    "keys recovery",
+    switch("--replace", "make another, for the backups to come; earlier ones need the old key"),
+)
+def recovery(options: Namespace, backend: Backend) -> Report:
+    """Make the key that opens backups, and print it once. The root keeps only its public half."""
+    key = make_recovery_key(caller=backend.caller_on_host(), replace=options.replace)
+    secret, public = secret_text(key), public_text(key.public_key())
+    remark = (
+        "Keep this recovery key away from this host and its backups, as in a password manager. "
+        "It is not shown again, and no backup can be restored without it."
+    )
+    if options.replace:
+        remark += " Keep the old key too, for the earlier backups."
+    # As age-keygen writes it, so that `age --identity` reads it.
+    text = f"# public key: {public}\n{secret}"
+    return Report({"recoveryKey": secret, "publicKey": public}, text, remark=remark)
 
 
 def _activated(kind: Kind, rotation: rotating.Rotation) -> Report:

@@ -2,8 +2,9 @@
 
 from argparse import Namespace
 
+from apps.installation.backups.recovery import NO_RECOVERY_KEY, has_recovery_key
 from apps.installation.schema import upgrade
-from qinglong.core.commands import Backend, command
+from qinglong.core.commands import Backend, command, given
 from qinglong.core.reports import Report
 
 
@@ -12,4 +13,5 @@ def migrate(options: Namespace, backend: Backend) -> Report:
     """Bring the database's tables and triggers up to date, after an upgrade."""
     applied = upgrade()
     lines = [*(f"Applied {name}." for name in applied), "The database is up to date."]
-    return Report({"applied": applied}, "\n".join(lines))
+    warning = None if has_recovery_key() else f"{NO_RECOVERY_KEY} Make one: ql3 keys recovery"
+    return Report({"applied": applied, **given(warning=warning)}, "\n".join(lines), remark=warning)

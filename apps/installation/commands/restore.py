@@ -3,6 +3,7 @@
 from argparse import Namespace
 from pathlib import Path
 
+from apps.installation.backups.recovery import read_recovery_keys
 from apps.installation.backups.restoring import restore_backup
 from qinglong.core.arguments import argument
 from qinglong.core.clock import format_time
@@ -18,19 +19,29 @@ WARNING = (
 )
 
 
-@command("restore", argument("file", type=Path, metavar="FILE", help="what `ql3 backup` wrote"))
+@command(
+    "restore",
+    argument("file", type=Path, metavar="FILE", help="what `ql3 backup` wrote"),
+    argument(
+        "--key",
+        type=Path,
+        metavar="FILE",
+        help="a file that holds the recovery key (default: ask for it, or read stdin)",
+    ),
+)
 def restore(options: Namespace, backend: Backend) -> Report:
     """Make the root (QL3_ROOT) from a backup. It must be new or empty.
 
-    The AI feature stays off until you activate it.
+    For PostgreSQL, QL3_DATABASE_URL must name an empty database. The AI feature stays off until
+    you activate it.
     """
-    restored = restore_backup(options.file)
+    restored = restore_backup(options.file, lambda: read_recovery_keys(options.key))
     taken_at = format_time(restored.taken_at_ms)
     lines = [f"Restored {paths().root} as it was at {taken_at}."]
     if restored.unknown_outcomes:
         lines.append(f"Calls then in flight, now outcome_unknown: {restored.unknown_outcomes}.")
     lines += [
-        f"Commented out {name} in .env, so that the restored files are used."
+        f"Commented out the old {name} in .env, so that what was restored is used."
         for name in restored.disabled_settings
     ]
     document = {

@@ -1,6 +1,7 @@
 """Running every check that can run, so that one fault does not hide the others."""
 
 from collections.abc import Callable, Iterable
+from functools import cache
 from typing import Literal
 
 import msgspec
@@ -12,6 +13,7 @@ from apps.access.policy import Denial
 from apps.access.roles import Permission
 from apps.installation.doctor import (
     database_checks,
+    disk_checks,
     key_checks,
     prompt_checks,
     record_checks,
@@ -49,6 +51,9 @@ def examine(*, caller: Caller, record_lost: bool) -> list[Checked]:
     run("modes", root_checks.check_modes, "root")
     run("key-files", root_checks.check_key_files, "root")
     run("manifest", root_checks.check_manifest, "root")
+    run("recovery", root_checks.check_recovery_key, "root")
+    if connection.vendor == "sqlite":
+        run("disk", disk_checks.check_disk, "root")
     run("database", database_checks.check_database, "root")
     run("migrations", database_checks.check_migrations, "database")
     run("triggers", database_checks.check_triggers, "database")
@@ -58,8 +63,9 @@ def examine(*, caller: Caller, record_lost: bool) -> list[Checked]:
     run("keys", key_checks.check_key_numbers, "access")
     run("decryption", key_checks.check_decryption, "access")
     run("bindings", record_checks.check_bindings, "access", "manifest")
-    run("prompts", prompt_checks.check_prompts, "access", "manifest")
-    run("fallbacks", prompt_checks.check_fallbacks, "access", "manifest")
+    examine_prompts = cache(prompt_checks.examine_prompts)
+    run("prompts", lambda: examine_prompts().obstacles, "access", "manifest")
+    run("fallbacks", lambda: examine_prompts().skipped_fallbacks, "access", "manifest")
     run("tokens", record_checks.check_tokens, "access")
     run("runs", record_checks.check_runs, "access")
     run("seal", record_checks.check_seal, "access")

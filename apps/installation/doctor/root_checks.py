@@ -7,6 +7,7 @@ from pathlib import Path
 
 from django.db import connection
 
+from apps.installation.backups.recovery import NO_RECOVERY_KEY, has_recovery_key, read_public_keys
 from apps.installation.doctor.findings import Finding, Findings, from_refusal, pasteable
 from apps.providers.manifest import read_manifest
 from qinglong.core.keyrings import KeyringFile
@@ -59,6 +60,14 @@ def check_manifest() -> Findings:
         read_manifest()
     except Refusal as refusal:
         yield from_refusal(refusal, fix=f"Mend {paths().manifest}, or put it back from a backup.")
+
+
+def check_recovery_key() -> Findings:
+    if has_recovery_key():
+        read_public_keys()
+    else:
+        # Only a note, since the root may be backed up in another way.
+        yield Finding(NO_RECOVERY_KEY, "ql3 keys recovery", is_note=True)
 
 
 def _mode_of(path: Path) -> int | None:

@@ -1,0 +1,98 @@
+"""The recovery key, which opens backups. The root keeps only its public half."""
+
+import re
+import sys
+from pathlib import Path
+
+from cryptography.hazmat.primitives.asymmetric.x25519 import X25519PrivateKey, X25519PublicKey
+
+from apps.access.callers import Caller
+from apps.access.guard import Action
+from apps.access.roles import Permission
+from apps.installation.backups.age.keys import (
+    SECRET_PREFIX,
+    parse_public,
+    parse_secret,
+    public_text,
+)
+from qinglong.core.files import file_errors, locked_folder, write_shareable_file
+from qinglong.core.hints import suggest
+from qinglong.core.refusals import Reason, Refusal, invalid
+from qinglong.core.root import paths
+from qinglong.core.secret_input import piped_secret, typed_secret
+
+NO_RECOVERY_KEY = "This root has no recovery key, which `ql3 backup` needs to encrypt a backup."
+MAX_KEY_FILE_BYTES = 16 * 1024
+
+_WHICH_KEY = f"Give the key that `ql3 keys recovery` printed. It begins with {SECRET_PREFIX}1."
+
+
+def make_recovery_key(*, caller: Caller, replace: bool) -> X25519PrivateKey:
+    action = Action(caller, "keys.recovery", None, Permission.INSTALLATION_MANAGE)
+    key = X25519PrivateKey.generate()
+    public = public_text(key.public_key())
+    with locked_folder(paths().root):
+        with action.reading():
+            if has_recovery_key() and not replace:
+                lead = "If it is lost or has leaked, make another for the backups to come:"
+                hint = suggest("keys recovery --replace", lead=lead)
+                raise invalid("This root already has a recovery key.", hint=hint)
+            action.detail = public
+        write_shareable_file(paths().recovery_keys, f"{public}\n".encode(), mode=0o600)
+    return key
+
+
+def has_recovery_key() -> bool:
+    return paths().recovery_keys.exists()
+
+
+def read_public_keys() -> list[X25519PublicKey]:
+    """The file is as `age -R` takes it: a key on each line, and `#` comments."""
+    path = paths().recovery_keys
+    if not has_recovery_key():
+        lead = "Pass --plain for a backup that anyone can read. Better, make a key once:"
+        raise invalid(NO_RECOVERY_KEY, hint=suggest("keys recovery", lead=lead))
+    keys: list[X25519PublicKey] = []
+    for number, line in enumerate(_read_text(path, "The file of public keys").splitlines(), 1):
+        try:
+            keys += map(parse_public, line.partition("#")[0].split())
+        except ValueError:
+            raise _unusable(f"Line {number} of {path.name} is not a whole public key.") from None
+    if not keys:
+        raise _unusable(f"{path.name} holds no public key.")
+    return keys
+
+
+def read_recovery_keys(path: Path | None) -> list[X25519PrivateKey]:
+    """Every key in a file, a pipe or a typed line, whatever surrounds it."""
+    if path and SECRET_PREFIX in str(path).upper():
+        hint = "Leave --key out, and paste the key when you are asked."
+        raise invalid("--key takes the name of a file, and not the key itself.", hint=hint)
+    if path:
+        text = _read_text(path, "The key file")
+    elif sys.stdin.isatty():
+        text = typed_secret("Recovery key: ", otherwise="Pass --key FILE.")
+    elif not (text := piped_secret()):
+        message = "That backup is encrypted, and needs its recovery key."
+        raise invalid(message, hint="Pass --key FILE, or send the key on stdin.")
+    if not (found := re.findall(rf"{SECRET_PREFIX}1[A-Z0-9]*", text.upper())):
+        raise invalid("There is no recovery key in what you gave.", hint=_WHICH_KEY)
+    try:
+        return [parse_secret(each) for each in found]
+    except ValueError:
+        message = "That recovery key is cut short or mistyped."
+        raise invalid(message, hint="Copy it again. It has 74 characters.") from None
+
+
+def _read_text(path: Path, what: str) -> str:
+    with file_errors(path, what=what, reason=Reason.INVALID_REQUEST), path.open("rb") as file:
+        content = file.read(MAX_KEY_FILE_BYTES + 1)
+    if len(content) > MAX_KEY_FILE_BYTES:
+        message = f"{what} is larger than {MAX_KEY_FILE_BYTES:,} bytes."
+        raise Refusal(Reason.INVALID_REQUEST, message, path=path)
+    return content.decode("utf-8-sig", "replace")
+
+
+def _unusable(message: str) -> Refusal:
+    hint = suggest("keys recovery --replace", lead="Mend it, or make a new key:")
+    return Refusal(Reason.INVALID_REQUEST, message, hint=hint, path=paths().recovery_keys)
