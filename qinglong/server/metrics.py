@@ -1,7 +1,6 @@
 """Prometheus metrics, summed over the workers. No label comes from a caller."""
 
 import hmac
-from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -9,28 +8,37 @@ from django.views.decorators.http import require_safe
 from prometheus_client import CollectorRegistry, Counter, Histogram, generate_latest, multiprocess
 
 from apps.doors.rest.responses import refusal_response
+from apps.prompts.models import Run
+from qinglong.core.clock import SECOND_MS
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.server.exchanges import Exchange, names_of, steps_of
+
+_BUCKETS = [0.01, 0.05, 0.25, 1, 5, 15, 60, 120, 600]
+_OF_A_RUN = ["project", "prompt", "provider", "model"]
 
 _REQUESTS = Counter("ql3_requests", "Requests answered.", ["route", "status"])
 _SECONDS = Histogram(
-    "ql3_request_seconds",
-    "Time until the end of the response.",
-    ["route"],
-    buckets=[0.01, 0.05, 0.25, 1, 5, 15, 60, 120, 600],
+    "ql3_request_seconds", "Time until the end of the response.", ["route"], buckets=_BUCKETS
 )
-_REFUSALS = Counter("ql3_refusals", "Requests refused or failed.", ["reason"])
-_TOKENS = Counter("ql3_tokens", "Tokens that providers reported for answers.", ["direction"])
+_REFUSALS = Counter("ql3_refusals", "Requests refused or failed.", ["reason", "project"])
+_RUNS = Counter("ql3_runs", "Runs, under their last step's model.", [*_OF_A_RUN, "outcome"])
+_STEPS = Counter("ql3_steps", "Calls to providers.", ["provider", "model", "outcome"])
+_STEP_SECONDS = Histogram(
+    "ql3_step_seconds", "Time of a call to a provider.", ["provider", "model"], buckets=_BUCKETS
+)
+_TOKENS = Counter("ql3_tokens", "Tokens that providers reported.", [*_OF_A_RUN, "direction"])
+_COST = Counter("ql3_cost", "What budgets were charged, in the prices' currency.", _OF_A_RUN)
+DROPPED_SPANS = Counter("ql3_dropped_spans", "Spans that the collector did not get.")
 
 
-def count(fields: dict[str, Any], seconds: float) -> None:
-    """Count a request by the fields of its log line."""
+def count(exchange: Exchange) -> None:
+    fields = exchange.fields
     _REQUESTS.labels(fields["route"], fields["status"]).inc()
-    _SECONDS.labels(fields["route"]).observe(seconds)
+    _SECONDS.labels(fields["route"]).observe(exchange.seconds)
     if "reason" in fields:
-        _REFUSALS.labels(fields["reason"]).inc()
-    for direction in ("input", "output"):
-        if tokens := fields.get(f"{direction}_tokens"):
-            _TOKENS.labels(direction).inc(tokens)
+        _REFUSALS.labels(fields["reason"], fields.get("project", "")).inc()
+    if exchange.run:
+        _count_run(exchange.run)
 
 
 @require_safe
@@ -43,3 +51,17 @@ def export(request: HttpRequest) -> HttpResponse:
     registry = CollectorRegistry()
     multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
     return HttpResponse(generate_latest(registry), "text/plain; version=0.0.4; charset=utf-8")
+
+
+def _count_run(run: Run) -> None:
+    names, steps = names_of(run), list(steps_of(run))
+    _RUNS.labels(**names, outcome=steps[-1].outcome).inc()
+    for step in steps:
+        _STEPS.labels(step.provider, step.model, step.outcome).inc()
+        seconds = max(step.ended_at_ms - step.began_at_ms, 0) / SECOND_MS
+        _STEP_SECONDS.labels(step.provider, step.model).observe(seconds)
+    for direction, tokens in {"input": run.input_tokens, "output": run.output_tokens}.items():
+        if tokens:
+            _TOKENS.labels(**names, direction=direction).inc(tokens)
+    if run.cost_micros:
+        _COST.labels(**names).inc(run.cost_micros / 1_000_000)

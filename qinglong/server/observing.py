@@ -1,4 +1,4 @@
-"""Gives each request an id, one log line and its place in the metrics."""
+"""Gives each request an id, one log line, its place in the metrics and its trace."""
 
 import logging
 import re
@@ -10,20 +10,27 @@ from django.http import HttpRequest, HttpResponseBase, StreamingHttpResponse
 
 from apps.doors.rest.authentication import LOG_FIELDS, REQUEST_ID
 from qinglong.core.redaction import holds_secret
+from qinglong.core.refusals import Reason
 from qinglong.server import metrics
+from qinglong.server.exchanges import Exchange, names_of, spending_of
 from qinglong.server.proxies import Respond
+from qinglong.server.traces.setup import set_up_tracing
 
 # A caller who stops reading must not hold a place for ever.
 SEND_TIMEOUT_SECONDS = 30
 
 _CALLERS_ID = re.compile(r"[A-Za-z0-9._:-]{1,128}")
+# Only a caller whom the guard has let into the project gets these, so the project exists.
+_ABOUT_A_PROJECT = {Reason.BUDGET_EXHAUSTED, Reason.PROVIDER_NOT_CONFIGURED}
 
 logger = logging.getLogger("qinglong.requests")
 
 
 def observe(respond: Respond) -> Respond:
+    tracing = set_up_tracing()
+
     def middleware(request: HttpRequest) -> HttpResponseBase:
-        started = time.perf_counter()
+        began_at_ns, started = time.time_ns(), time.perf_counter()
         request.META[REQUEST_ID] = _fit_or_new(request.META.get("HTTP_X_REQUEST_ID", ""))
         request.META[LOG_FIELDS] = {}
         if socket := request.META.get("gunicorn.socket"):
@@ -33,7 +40,11 @@ def observe(respond: Respond) -> Respond:
         response["x-request-id"] = request.META[REQUEST_ID] = _fit_or_new(request.META[REQUEST_ID])
 
         def finish() -> None:
-            _record(request, response.status_code, time.perf_counter() - started)
+            exchange = _describe(request, response, began_at_ns, time.perf_counter() - started)
+            metrics.count(exchange)
+            trace_id = tracing and tracing.record(request, response, exchange)
+            fields = exchange.fields | ({"trace_id": trace_id} if trace_id else {})
+            logger.info("request", extra={"fields": fields})
 
         if isinstance(response, StreamingHttpResponse):
             response.streaming_content = _then(response, finish)
@@ -59,17 +70,25 @@ def _then(response: StreamingHttpResponse, finish: Callable[[], None]) -> Iterat
     return chunks(iter(response))
 
 
-def _record(request: HttpRequest, status: int, seconds: float) -> None:
+def _describe(
+    request: HttpRequest, response: HttpResponseBase, began_at_ns: int, seconds: float
+) -> Exchange:
     # The route's name and not its path, which can hold anything, such as an invitation's secret.
     match = request.resolver_match
     fields = {
         "request_id": request.META[REQUEST_ID],
         "address": request.META["REMOTE_ADDR"],
         "route": (match.namespace or match.url_name) if match else "other",
-        "status": status,
+        "status": response.status_code,
         "ms": round(seconds * 1000, 1),
         **request.META[LOG_FIELDS],
     }
-    fields.pop("run", None)
-    metrics.count(fields, seconds)
-    logger.info("request", extra={"fields": fields})
+    if match and fields.get("reason") in _ABOUT_A_PROJECT and "project_id" in match.kwargs:
+        fields["project"] = match.kwargs["project_id"]
+    if run := fields.pop("run", None):
+        fields |= names_of(run)
+        if fields["replayed"]:
+            run = None
+        else:
+            fields |= spending_of(run)
+    return Exchange(fields=fields, began_at_ns=began_at_ns, seconds=seconds, run=run)

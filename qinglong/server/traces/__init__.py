@@ -1,0 +1,1 @@
+"""OpenTelemetry traces of the server's requests. Only `setup` imports without the extra `otel`."""
