@@ -98,6 +98,7 @@ def test_a_call_with_a_fallback_is_one_trace_under_the_callers(site, service, fa
     assert {
         "gen_ai.provider.name": "spare",
         "gen_ai.prompt.name": "notes/digest",
+        "gen_ai.prompt.version": "1",
         "gen_ai.usage.input_tokens": 11,
         "ql3.cost_micros": 30,
     }.items() <= attributes(second).items()
