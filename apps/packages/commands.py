@@ -1,16 +1,14 @@
-"""The commands of `ql3 package` that work on a folder."""
+"""The commands of `ql3 package` that only need a folder."""
 
 from argparse import Namespace
-from collections.abc import Sequence
 from pathlib import Path
 
 from apps.packages import packing
 from apps.packages.command_line import GivenValues, add_parameter_options
 from apps.packages.folders import read_folder
-from apps.packages.reading import Reading
 from apps.packages.rendering import render
 from apps.packages.scaffold import create_folder
-from qinglong.core.commands import Backend, command, given
+from qinglong.core.commands import Backend, command
 from qinglong.core.documents import MAX_BODY_BYTES
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.reports import Report
@@ -18,18 +16,10 @@ from qinglong.core.reports import Report
 
 @command("package new DIR")
 def new(options: Namespace, backend: Backend) -> Report:
-    """Start a package folder with one prompt. Needs no root."""
+    """Start a package folder with one prompt and one test. Needs no root."""
     name = create_folder(Path(options.dir))
     text = f"Created package {name}.\nNext: ql3 package publish {options.dir}"
     return Report({"name": name}, text)
-
-
-@command("package check DIR")
-def check(options: Namespace, backend: Backend) -> Report:
-    """Report every problem in a package folder. Needs no root."""
-    folder = read_folder(Path(options.dir))
-    name = folder.package.name
-    return about_folder(folder, {"name": name}, f"Package {name} is valid.")
 
 
 @command("package preview DIR PROMPT", add_parameter_options)
@@ -53,16 +43,3 @@ def pack(options: Namespace, backend: Backend) -> Report:
     """Check a folder, and print it as one JSON document to publish. Needs no root."""
     options.json = True
     return Report(packing.pack(read_folder(Path(options.dir)).texts))
-
-
-def about_folder(
-    folder: Reading, document: dict[str, object], headline: str, more_warnings: Sequence[str] = ()
-) -> Report:
-    ids = [prompt.id for prompt in folder.package.prompts]
-    lines = [headline, f"Prompts: {', '.join(ids) or 'none'}"]
-    if folder.skipped:
-        lines.append(f"Skipped, as neither a prompt nor used by one: {', '.join(folder.skipped)}")
-    warnings = [*folder.warnings, *more_warnings]
-    lines += [f"Warning: {each}" for each in warnings]
-    found = {"prompts": ids, "skipped": folder.skipped} | given(warnings=warnings or None)
-    return Report(document | found, "\n".join(lines))

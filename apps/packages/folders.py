@@ -24,7 +24,7 @@ def read_folder(folder: Path) -> Reading:
         if folder.is_dir() and _is_bare(folder):
             return _read_bare(folder)
         if folder.is_dir():
-            return _naming_misplaced(folder, read_package(_Folder(folder)))
+            return _naming_misplaced(folder, read_package(FolderFiles(folder)))
         if folder.name == "package.json" and folder.exists():
             raise invalid("Name the package's folder, not its package.json.")
         with folder.open("rb") as file:
@@ -63,7 +63,7 @@ def _naming_misplaced(folder: Path, reading: Reading) -> Reading:
     return reading
 
 
-class _Folder:
+class FolderFiles:
     def __init__(self, root: Path) -> None:
         self._root = root
 
@@ -108,7 +108,7 @@ class _Folder:
         return not Path(os.path.realpath(path)).is_relative_to(self._root.resolve())
 
 
-class _BareFolder(_Folder):
+class _BareFolder(FolderFiles):
     """Shows a folder of .prompt files as a package that is named after it."""
 
     def paths(self) -> list[str]:

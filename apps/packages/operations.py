@@ -6,6 +6,7 @@ from typing import Annotated, Final
 
 from qinglong.core.fields import ProjectId, about
 from qinglong.core.identifiers import PACKAGE_NAME, Shape
+from qinglong.core.invisibles import spell_out
 from qinglong.core.operations import Listing, Output, Page, ProjectOperation
 from qinglong.core.refusals import invalid
 from qinglong.core.terminal import table
@@ -215,7 +216,7 @@ class DiffPackage(ProjectOperation[Difference]):
     new: Annotated[int, about("The generation to compare to.", 1, between=GENERATIONS)]
 
     def describe(self, done: Difference) -> str:
-        return done.diff.removesuffix("\n")
+        return spell_out(done.diff.removesuffix("\n"))
 
 
 class PackageChange(OfGeneration):

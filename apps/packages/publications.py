@@ -16,17 +16,16 @@ from qinglong.core.documents import Document
 from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.core.statements import Statement, queue_statement, run_statement
+from qinglong.core.statements import run_statement
 
 # LIMIT 2 lets a duplicate be noticed, where LIMIT 1 would pick one of the two.
-_CURRENT = """
+_CATALOG_QUERY = """
+    SELECT publication.document, publication.digest
     FROM packages_head head
     JOIN packages_publication publication ON publication.id = head.publication_id
     WHERE head.project_id = %s AND head.package_name = %s
     LIMIT 2
 """
-_CATALOG_QUERY = f"SELECT publication.document, publication.digest {_CURRENT}"
-_HEAD_QUERY = f"SELECT publication.id, publication.digest, publication.generation {_CURRENT}"
 
 
 class Published(Document, tag_field="schema", tag="qinglong/package-publication@v1"):
@@ -68,19 +67,6 @@ def read_current(project_id: str, package_name: str) -> Published | None:
         return None
     document, digest = rows[0]
     return _verified(document, digest, project_id, package_name)
-
-
-def queue_head_query(project_id: str, package_name: str) -> Statement:
-    return queue_statement(_HEAD_QUERY, project_id, package_name)
-
-
-def current_from(head_query: Statement, project_id: str, package_name: str) -> Current:
-    match head_query.rows():
-        case []:
-            raise package_not_found(project_id, package_name)
-        case [row]:
-            return Current(*row)
-    raise damaged(package_name)
 
 
 @lru_cache(maxsize=32)

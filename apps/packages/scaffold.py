@@ -24,17 +24,30 @@ Keep the tone {{tone}}.
 {{role "user"}}
 {{text}}
 """
+_FIRST_TEST = """\
+# Run these with: ql3 package test DIR
+tests:
+  - description: keeps the new day
+    vars:
+      text: The launch moves to Friday, because the payment page is not ready. Tell the customers.
+    assert:
+      - {type: icontains, value: friday}
+"""
 
 
 def create_folder(folder: Path) -> str:
     """Write a package named after its folder, and return that name."""
     name = PACKAGE_NAME.check(folder.resolve().name, "folder's name, which names the package,")
     manifest = json.dumps({"metadata": {"name": name}}, indent=2) + "\n"
-    files = {"package.json": manifest, "prompts/summarize.prompt": _FIRST_PROMPT}
+    files = {
+        "package.json": manifest,
+        "prompts/summarize.prompt": _FIRST_PROMPT,
+        "tests/summarize.yaml": _FIRST_TEST,
+    }
     with file_errors(folder, what="The folder", verb="written", reason=Reason.INVALID_REQUEST):
         if any((folder / file).exists() for file in files):
             raise invalid(f"{folder} already holds a package.")
-        (folder / "prompts").mkdir(parents=True, exist_ok=True)
         for file, text in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_text(text)
     return name

@@ -35,13 +35,12 @@ AllowBreaking = Annotated[
     bool, about("Go live even if callers of the last 30 days would then be refused.")
 ]
 Changed = Annotated[bool, about("False if it already was so.")]
-Warnings = Annotated[list[str] | UnsetType, about("Why a prompt cannot run here.")]
 
 
 class Publishing(PackageChange, tag_field="schema", tag="qinglong/package-publish-response@v1"):
     prompts: Annotated[list[str], about("The ids of its prompts.")]
     skipped: Annotated[list[str], about("Files that are neither a prompt nor used by one.")]
-    warnings: Warnings = UNSET
+    warnings: Annotated[list[str] | UnsetType, about("Why a prompt cannot run here.")] = UNSET
     label: Annotated[str | UnsetType, about("The label that it got, if it did not go live.")] = (
         UNSET
     )
@@ -73,7 +72,7 @@ class Staging(Output):
     name: PackageName
     generation: Annotated[int, about("Send it as `testGeneration` to run it.")]
     breaks: Annotated[list[str], about("Why it cannot go live without `allowBreaking`.")]
-    warnings: Warnings = UNSET
+    labels: Annotated[dict[str, int], about("The generation of each label that can run.")]
 
 
 class StagePackage(ProjectOperation[Staging]):

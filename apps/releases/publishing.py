@@ -16,8 +16,8 @@ from apps.packages.generations import (
     stage,
     staged_twin,
 )
-from apps.packages.labels import make_live, point_label
-from apps.packages.models import Publication
+from apps.packages.labels import labels_of, make_live, point_label
+from apps.packages.models import Publication, State
 from apps.packages.operations import LIVE
 from apps.packages.packing import Packed
 from apps.packages.publications import live_publication
@@ -77,7 +77,11 @@ def stage_package(caller: Caller, asked: StagePackage) -> Staging:
         _require_publishable(decision, name)
         generation = stage(project_id, package, by=decision.subject.id).generation
         action.detail = f"generation={generation}"
-    return Staging(name, generation, breaks, _warnings(project_id, package))
+        labels = labels_of(project_id, name).exclude(name=LIVE)
+        generations = dict(labels.values_list("name", "publication__generation"))
+        if (live := live_publication(project_id, name)) and live.state == State.ACTIVE:
+            generations[LIVE] = live.generation
+    return Staging(name, generation, breaks, generations)
 
 
 def _read(action: Action, asked: PublishPackage | StagePackage) -> Reading:

@@ -105,9 +105,11 @@ def build_parser(name: str) -> ArgumentParser:
 def _commands(name: str) -> Iterator[Command]:
     if module := COMMANDS[name].on_host:
         yield from _written_in(f"apps.{module}")
-    for app in COMMANDS[name].apps.split():
+    apps = COMMANDS[name].apps.split()
+    for app in apps:
         if find_spec(module := f"apps.{app}.commands"):
             yield from _written_in(module)
+    for app in apps:
         if find_spec(module := f"apps.{app}.operations"):
             yield from (command_for(each) for each in declared_in(module) if each.command)
 

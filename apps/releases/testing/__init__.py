@@ -1,0 +1,1 @@
+"""Testing a package from its folder. It is a client: cases and answers reach no database."""

@@ -1,0 +1,206 @@
+"""What a case can assert about an answer. None of it runs code from the package."""
+
+import json
+from collections.abc import Callable
+from functools import lru_cache
+from typing import Any, NamedTuple
+
+import jsonschema_rs
+
+from apps.packages.problems import Problem
+from apps.packages.schemas import BadSchema, fault, self_contained
+from qinglong.core.documents import read_json
+from qinglong.core.money import format_money
+from qinglong.core.refusals import Refusal
+
+RUBRIC = "llm-rubric"
+TAKE_JSON = ("equals", "is-json")
+TAKE_LISTS = ("contains-any", "contains-all")
+_MAX_BACKTRACKING_STEPS = 1_000_000
+_MAX_SHOWN = 120
+
+
+class Observed(NamedTuple):
+    text: str
+    tools_called: list[str]
+    latency_ms: int
+    # None if the model has no price.
+    cost_micros: int | None
+
+
+class Undecidable(Exception):
+    """Neither the assertion nor its `not-` holds."""
+
+
+class Verdict(NamedTuple):
+    holds: bool
+    # What was found, where the answer itself does not show that.
+    found: str | None = None
+
+
+class Assertion(NamedTuple):
+    kind: str
+    is_negated: bool
+    value: Any
+    threshold: float | None
+    # For a rubric: PROVIDER or PROVIDER/MODEL.
+    grader: str | None
+
+    def __str__(self) -> str:
+        wanted = self.threshold if self.value is None else self.value
+        shown = "" if wanted is None else json.dumps(wanted, ensure_ascii=False)
+        shown = shown if len(shown) <= _MAX_SHOWN else f"{shown[:_MAX_SHOWN]}…"
+        return f"{'not-' * self.is_negated}{self.kind} {shown}".rstrip()
+
+    def judge(self, observed: Observed) -> Verdict:
+        """Of any kind but a rubric, and before `not-` is applied."""
+        judge = _KINDS[self.kind].judge
+        assert judge
+        return judge(self, observed)
+
+
+def make_assertion(
+    type_name: str, value: Any, threshold: float | None, grader: str | None
+) -> Assertion:
+    kind = kind_of(type_name)
+    is_measure = kind in ("latency", "cost")
+    if is_measure and threshold is None:
+        raise Problem(f"{type_name} needs a threshold.")
+    if threshold is not None and not (is_measure or kind == RUBRIC):
+        raise Problem(f"{type_name} takes no threshold.")
+    if grader is not None and kind != RUBRIC:
+        raise Problem(f"{type_name} takes no provider.")
+    try:
+        value = _KINDS[kind].read_value(value)
+    except Problem as problem:
+        raise Problem(f"{type_name} {problem.message}.") from None
+    return Assertion(kind, kind != type_name, value, threshold, grader)
+
+
+def kind_of(type_name: str) -> str:
+    if (kind := type_name.removeprefix("not-")) not in _KINDS:
+        raise Problem(
+            f"There is no assertion {type_name[:80]}. There are {', '.join(_KINDS)}, "
+            "each also with not-."
+        )
+    return kind
+
+
+def _anything(value: Any) -> Any:
+    if value is None:
+        raise Problem("needs a value")
+    return value
+
+
+def _nothing(value: Any) -> None:
+    if value is not None:
+        raise Problem("takes a threshold, and no value")
+
+
+def _text(value: Any) -> str:
+    if not (isinstance(value, str) and value):
+        raise Problem("needs a value that is a text, and not empty")
+    return value
+
+
+def _texts(value: Any) -> list[str]:
+    texts = [each.strip() for each in value.split(",")] if isinstance(value, str) else value
+    if not (isinstance(texts, list) and texts and all(isinstance(t, str) and t for t in texts)):
+        raise Problem("needs a value that is a list of texts, with none empty")
+    return texts
+
+
+def _pattern(value: Any) -> str:
+    try:
+        _matcher(_text(value))
+    except jsonschema_rs.ValidationError:
+        raise Problem("needs a value that is a regular expression") from None
+    return str(value)
+
+
+def _schema(value: Any) -> dict[str, Any] | None:
+    if value is None:
+        return None
+    try:
+        schema = read_json(value, "It") if isinstance(value, str) else value
+        if not isinstance(schema, dict):
+            raise Problem("takes a JSON Schema as its value, or none")
+        return self_contained(schema)
+    except (BadSchema, Refusal) as error:
+        raise Problem(f"has a bad schema: {str(error).removesuffix('.')}") from None
+
+
+@lru_cache(maxsize=256)
+def _matcher(pattern: str) -> jsonschema_rs.Draft202012Validator:
+    # Unlike `re`, it reads JavaScript's syntax, as promptfoo does, and gives up on a runaway.
+    options = jsonschema_rs.FancyRegexOptions(backtrack_limit=_MAX_BACKTRACKING_STEPS)
+    return jsonschema_rs.Draft202012Validator({"pattern": pattern}, pattern_options=options)
+
+
+def _matches(assertion: Assertion, observed: Observed) -> Verdict:
+    error = next(_matcher(assertion.value).iter_errors(observed.text), None)
+    if error and not isinstance(error.kind, jsonschema_rs.ValidationErrorKind.Pattern):
+        raise Undecidable("The pattern backtracks too much on this answer.")
+    return Verdict(error is None)
+
+
+def _equals(assertion: Assertion, observed: Observed) -> Verdict:
+    if isinstance(assertion.value, str):
+        return Verdict(observed.text == assertion.value)
+    return Verdict(_is_json_of({"const": assertion.value}, observed.text).holds)
+
+
+def _is_json_of(schema: dict[str, Any] | None, text: str) -> Verdict:
+    try:
+        value = read_json(text, "The answer")
+    except Refusal as refusal:
+        return Verdict(False, refusal.message)
+    cause = fault(schema, value) if schema else None
+    return Verdict(cause is None, cause and f"The answer {cause}.")
+
+
+def _contains_all(assertion: Assertion, observed: Observed) -> Verdict:
+    missing = [each for each in assertion.value if each not in observed.text]
+    return Verdict(not missing, f"It lacks {', '.join(missing)}." if missing else None)
+
+
+def _latency(assertion: Assertion, observed: Observed) -> Verdict:
+    milliseconds = observed.latency_ms
+    return Verdict(milliseconds <= (assertion.threshold or 0), f"It took {milliseconds} ms.")
+
+
+def _cost(assertion: Assertion, observed: Observed) -> Verdict:
+    if (micros := observed.cost_micros) is None:
+        raise Undecidable("The model has no price. Set one with `ql3 provider price`.")
+    return Verdict(micros / 10**6 <= (assertion.threshold or 0), f"It cost {format_money(micros)}.")
+
+
+def _tool_called(assertion: Assertion, observed: Observed) -> Verdict:
+    called = observed.tools_called
+    return Verdict(assertion.value in called, f"It called {', '.join(called) or 'no tool'}.")
+
+
+def _of_text(holds: Callable[[str, Any], bool]) -> Callable[[Assertion, Observed], Verdict]:
+    return lambda assertion, observed: Verdict(holds(observed.text, assertion.value))
+
+
+class _Kind(NamedTuple):
+    read_value: Callable[[Any], Any]
+    # None where a model judges.
+    judge: Callable[[Assertion, Observed], Verdict] | None
+
+
+_KINDS = {
+    "equals": _Kind(_anything, _equals),
+    "contains": _Kind(_text, _of_text(lambda text, part: part in text)),
+    "icontains": _Kind(_text, _of_text(lambda text, part: part.casefold() in text.casefold())),
+    "contains-any": _Kind(_texts, _of_text(lambda text, parts: any(p in text for p in parts))),
+    "contains-all": _Kind(_texts, _contains_all),
+    "starts-with": _Kind(_text, _of_text(str.startswith)),
+    "regex": _Kind(_pattern, _matches),
+    "is-json": _Kind(_schema, lambda assertion, seen: _is_json_of(assertion.value, seen.text)),
+    "latency": _Kind(_nothing, _latency),
+    "cost": _Kind(_nothing, _cost),
+    "tool-called": _Kind(_text, _tool_called),
+    RUBRIC: _Kind(_text, None),
+}

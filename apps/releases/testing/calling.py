@@ -1,0 +1,84 @@
+"""The executions of a test: ordinary ones, from several threads, which wait for a busy provider."""
+
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+from apps.prompts.batches.pace import Pace
+from apps.prompts.operations import Executed, ReadRun, RunFacts
+from apps.prompts.options import ExecutingBackend
+from apps.prompts.patience import Patience
+from apps.prompts.requests import Request
+from apps.releases.testing.results import Spending
+from qinglong.core.clock import SECOND_MS
+from qinglong.core.refusals import Reason, Refusal, Spent
+
+_BUSY = {Reason.PROVIDER_RATE_LIMITED, Reason.PROVIDER_OVERLOADED, Reason.CAPACITY_EXCEEDED}
+
+
+class Calls:
+    def __init__(self, backend: ExecutingBackend, *, concurrency: int, retry_for_ms: int) -> None:
+        self.pace = Pace(concurrency)
+        self._backend, self._retry_for_ms = backend, retry_for_ms
+        self._counting = threading.Lock()
+
+    def make(self, request: Request, spending: Spending) -> tuple[Executed, int]:
+        """Return also how many milliseconds the answer was waited for."""
+        try:
+            executed, latency_ms = self._make_patiently(request)
+        except Refusal as refusal:
+            if refusal.spent in (Spent.YES, Spent.MAYBE):
+                self._count(self._facts_about(request), spending)
+            raise
+        self._count(executed.run, spending)
+        return executed, latency_ms
+
+    def _make_patiently(self, request: Request) -> tuple[Executed, int]:
+        patience, stopwatch = Patience(self._retry_for_ms), _Stopwatch()
+        while True:
+            with self.pace.turn() as limit:
+                try:
+                    executed = self._backend.execute(request, lambda text: None, stopwatch.running)
+                except Refusal as refusal:
+                    if (seconds := self._pause_after(refusal, patience, limit)) is None:
+                        raise
+                    self.pace.slow_down(limit, seconds)
+                else:
+                    self.pace.speed_up()
+                    return executed, stopwatch.elapsed_ms
+
+    def _pause_after(self, refusal: Refusal, patience: Patience, limit: int) -> float | None:
+        if refusal.reason is Reason.BUDGET_EXHAUSTED and (limit > 1 or self.pace.in_flight > 1):
+            return 0  # The other calls' reservations may be what fills the budget.
+        if refusal.reason not in _BUSY:
+            return None
+        if (seconds := patience.pause_after(refusal)) is None:
+            self._retry_for_ms = 0  # Or each of the remaining cases would wait as long.
+        return seconds
+
+    def _facts_about(self, request: Request) -> RunFacts | None:
+        target = request.target
+        asked = ReadRun(
+            target=str(target), request_id=request.request_id, project_id=target.project_id
+        )
+        with suppress(Refusal):
+            return self._backend.perform(asked).run
+        return None
+
+    def _count(self, run: RunFacts | None, spending: Spending) -> None:
+        if run:
+            with self._counting:
+                spending.add(run)
+
+
+class _Stopwatch:
+    """A backend runs it around the wait for an answer, so our own start-up is not counted."""
+
+    elapsed_ms = 0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        started = time.monotonic()
+        yield
+        self.elapsed_ms = round((time.monotonic() - started) * SECOND_MS)

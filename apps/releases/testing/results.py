@@ -1,0 +1,103 @@
+"""What came of a package's tests. Under --json, this is what is printed."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+
+from apps.prompts.operations import RunFacts
+from qinglong.core.operations import Output
+
+
+class Status(StrEnum):
+    PASSED = "passed"
+    FAILED = "failed"
+    PROVIDER_ERROR = "provider_error"
+    GRADER_ERROR = "grader_error"
+    # We refused the execution, or an assertion could not be decided.
+    ERROR = "error"
+
+    @classmethod
+    def of_all(cls, statuses: Iterable["Status"]) -> "Status":
+        """Any other outweighs a pass, and a failure outweighs an error."""
+        return min(set(statuses) - {cls.PASSED}, key=list(cls).index, default=cls.PASSED)
+
+    @property
+    def words(self) -> str:
+        return self.replace("_", " ")
+
+
+class Spending(Output):
+    tokens: int = 0
+    cost_micros: int = 0
+    unpriced_calls: int = 0
+
+    def add(self, run: RunFacts) -> None:
+        self.tokens += run.charged_tokens
+        self.cost_micros += run.cost_micros or 0
+        self.unpriced_calls += run.cost_micros is None and run.charged_tokens > 0
+
+
+class Trial(Output):
+    """One execution of a case."""
+
+    status: Status
+    request_id: str
+    problems: list[str] = []
+    answer: str | None = None
+    finish_reason: str | None = None
+    latency_ms: int | None = None
+
+
+class CaseResult(Output):
+    prompt: str
+    name: str
+    place: str
+    # It passes only if each trial does.
+    status: Status
+    passes: int
+    trials: list[Trial]
+
+    @classmethod
+    def of(cls, prompt: str, name: str, place: str, trials: list[Trial]) -> "CaseResult":
+        statuses = [trial.status for trial in trials]
+        return cls(
+            prompt, name, place, Status.of_all(statuses), statuses.count(Status.PASSED), trials
+        )
+
+    def __str__(self) -> str:
+        return f"{self.prompt}: {self.name}"
+
+    @property
+    def rate(self) -> str:
+        return f"{self.passes}/{len(self.trials)}"
+
+
+class GenerationResult(Output):
+    generation: int
+    cases: list[CaseResult]
+    spending: Spending
+
+    @property
+    def passed_cases(self) -> int:
+        return sum(case.status is Status.PASSED for case in self.cases)
+
+    @property
+    def latencies_ms(self) -> list[int]:
+        trials = (trial for case in self.cases for trial in case.trials)
+        return [trial.latency_ms for trial in trials if trial.latency_ms is not None]
+
+
+class SuiteResult(Output):
+    name: str
+    passed: bool
+    tested: GenerationResult
+    against: GenerationResult | None
+    # The cases that pass less often, and more often, than in `against`.
+    regressed: list[str]
+    improved: list[str]
+    grading: Spending
+    elapsed_ms: int
+    warnings: list[str]
+
+
+def passing_less(these: Iterable[CaseResult], those: Iterable[CaseResult]) -> list[str]:
+    return [str(a) for a, b in zip(these, those, strict=True) if a.passes < b.passes]

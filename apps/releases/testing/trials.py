@@ -1,0 +1,128 @@
+"""Running one case once, and judging its answer."""
+
+import re
+import uuid
+from typing import Any
+
+import msgspec
+
+from apps.packages.operations import GRADER_ID, TEST_REQUEST_PREFIX
+from apps.prompts.operations import Executed
+from apps.prompts.requests import Request, Target
+from apps.releases.testing.assertions import RUBRIC, Assertion, Observed, Undecidable, Verdict
+from apps.releases.testing.calling import Calls
+from apps.releases.testing.cases import Case
+from apps.releases.testing.results import Spending, Status, Trial
+from qinglong.core.documents import read_document
+from qinglong.core.hints import project_to_name
+from qinglong.core.refusals import Reason, Refusal, invalid
+
+_OF_PROVIDERS = {
+    Reason.PROVIDER_REJECTED,
+    Reason.PROVIDER_BAD_REPLY,
+    Reason.PROVIDER_RATE_LIMITED,
+    Reason.PROVIDER_UNREACHABLE,
+    Reason.PROVIDER_OVERLOADED,
+    Reason.OUTCOME_UNKNOWN,
+    Reason.DEADLINE_EXCEEDED,
+}
+_ROLE_HINT = "Testing needs a role that both publishes and runs, such as developer."
+
+
+class _Grade(msgspec.Struct):
+    passes: bool = msgspec.field(name="pass")
+    reason: str | None = None
+    score: float | None = None
+
+
+class Trials:
+    """Of one package. Answers are graded under the tested generation, so all are judged alike."""
+
+    def __init__(
+        self, calls: Calls, project_id: str, package_name: str, generation: int, timeout_ms: int
+    ) -> None:
+        self.grading = Spending()
+        self._calls, self._project_id, self._package_name = calls, project_id, package_name
+        self._generation, self._timeout_ms = generation, timeout_ms
+
+    def run(self, case: Case, generation: int, spending: Spending) -> Trial:
+        request = self._request(case.prompt_id, generation, parameters=case.values)
+        try:
+            executed, latency_ms = self._calls.make(request, spending)
+        except Refusal as refusal:
+            return Trial(_status_after(refusal), request.request_id, [self._explain(refusal)])
+        observed = _observe(executed, latency_ms)
+        status, problems = self._judge(case.assertions, observed)
+        finish_reason = executed.result.finish_reason if executed.result else None
+        return Trial(status, request.request_id, problems, observed.text, finish_reason, latency_ms)
+
+    def _judge(self, assertions: list[Assertion], observed: Observed) -> tuple[Status, list[str]]:
+        problems: list[tuple[Status, str]] = []
+        # Rubrics come last, and are not paid for once the trial cannot pass.
+        for assertion in sorted(assertions, key=lambda each: each.kind == RUBRIC):
+            is_rubric = assertion.kind == RUBRIC
+            if is_rubric and problems:
+                break
+            try:
+                verdict = (self._grade if is_rubric else Assertion.judge)(assertion, observed)
+            except Undecidable as doubt:
+                problems.append((Status.ERROR, f"Cannot decide {assertion}. {doubt}"))
+            except Refusal as refusal:
+                problems.append((Status.GRADER_ERROR, f"The grader: {self._explain(refusal)}"))
+            else:
+                if verdict.holds == assertion.is_negated:
+                    text = f"Not met: {assertion}. {verdict.found or ''}"
+                    problems.append((Status.FAILED, text.rstrip()))
+        return Status.of_all(status for status, _ in problems), [text for _, text in problems]
+
+    def _grade(self, assertion: Assertion, observed: Observed) -> Verdict:
+        provider, *model = re.split("[/:]", assertion.grader or "", maxsplit=1)
+        request = self._request(
+            GRADER_ID,
+            self._generation,
+            parameters={"rubric": assertion.value, "answer": observed.text},
+            provider=provider or None,
+            model=model[0] if model else None,
+        )
+        answer = self._calls.make(request, self.grading)[0].result
+        grade = read_document(answer.text if answer else "", _Grade, "Its verdict")
+        if assertion.threshold is None:
+            return Verdict(grade.passes, grade.reason)
+        if grade.score is None or not 0 <= grade.score <= 1:
+            raise invalid("Its verdict has no score from 0 to 1 to compare with the threshold.")
+        found = f"It scored {grade.score}. {grade.reason or ''}"
+        return Verdict(grade.passes and grade.score >= assertion.threshold, found)
+
+    def _request(self, prompt_id: str, generation: int, **fields: Any) -> Request:
+        return Request(
+            target=Target(self._project_id, self._package_name, prompt_id),
+            request_id=f"{TEST_REQUEST_PREFIX}{uuid.uuid4()}",
+            generation=generation,
+            is_test=True,
+            # A pass on a fallback would say nothing about the model that callers get.
+            may_fall_back=False,
+            timeout_ms=self._timeout_ms,
+            **fields,
+        )
+
+    def _explain(self, refusal: Refusal) -> str:
+        hint = refusal.hint_text(project_to_name(self._project_id))
+        if refusal.reason is Reason.FORBIDDEN:
+            hint = _ROLE_HINT
+        elif re.search("request[ -]id", hint or ""):
+            hint = None  # A test makes its own ids.
+        return f"{refusal.message} ({refusal.reason})" + (f"\nHint: {hint}" if hint else "")
+
+
+def _observe(executed: Executed, latency_ms: int) -> Observed:
+    assert executed.result, "A new request id is no replay."
+    tools = [
+        call["function"]["name"] for call in getattr(executed.result, "tool_calls", None) or []
+    ]
+    return Observed(executed.result.text, tools, latency_ms, executed.run.cost_micros)
+
+
+def _status_after(refusal: Refusal) -> Status:
+    if refusal.reason is Reason.OUTPUT_INVALID:
+        return Status.FAILED  # The prompt's own output schema is an assertion too.
+    return Status.PROVIDER_ERROR if refusal.reason in _OF_PROVIDERS else Status.ERROR
