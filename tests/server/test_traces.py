@@ -23,7 +23,7 @@ class Receiving(BaseHTTPRequestHandler):
     def do_POST(self):
         self.server.bodies.append(self.rfile.read(int(self.headers["content-length"])))
         self.server.may_answer.wait()
-        self.send_response(200)
+        self.send_response(self.server.status)
         self.end_headers()
 
     def log_message(self, *arguments):
@@ -34,7 +34,7 @@ class Collector(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Receiving)
         self.url = f"http://127.0.0.1:{self.server_port}"
-        self.bodies, self.may_answer = [], threading.Event()
+        self.bodies, self.status, self.may_answer = [], 200, threading.Event()
         self.may_answer.set()
 
     @property
@@ -73,11 +73,6 @@ def attributes(span):
     return {name: getattr(value, value.WhichOneof("value")) for name, value in values.items()}
 
 
-def request_lines(server, route="execute"):
-    lines = map(json.loads, server.log.splitlines())
-    return [line for line in lines if line.get("route") == route]
-
-
 def test_a_call_with_a_fallback_is_one_trace_under_the_callers(site, service, fallback, collector):
     with (site.root / ".env").open("a") as settings:
         settings.write(f"OTEL_EXPORTER_OTLP_ENDPOINT={collector.url}\n")
@@ -102,7 +97,8 @@ def test_a_call_with_a_fallback_is_one_trace_under_the_callers(site, service, fa
         "gen_ai.usage.input_tokens": 11,
         "ql3.cost_micros": 30,
     }.items() <= attributes(second).items()
-    assert request_lines(server)[0]["trace_id"] == TRACE
+    assert attributes(second)["gen_ai.response.finish_reasons"].values[0].string_value == "stop"
+    assert f'"trace_id":"{TRACE}"' in server.log
     for marker in ("Marker-of", TEMPLATE_MARKER, ANSWER, KEY, service.token):
         assert marker.encode() not in b"".join(collector.bodies)
 
@@ -112,7 +108,11 @@ def test_a_silent_collector_delays_no_call_and_a_cut_stream_is_an_error(
 ):
     collector.may_answer.clear()
     settings = {"OTEL_EXPORTER_OTLP_ENDPOINT": collector.url, "OTEL_EXPORTER_OTLP_TIMEOUT": 600}
-    with Server(site, "--ai", **settings) as server, server.client(service.token) as api:
+    with (
+        Server(site, "--ai", QL3_METRICS_TOKEN="t", **settings) as server,
+        server.client(service.token) as api,
+        server.client("t") as scraper,
+    ):
         api.execute()
         wait_until(lambda: collector.bodies)
         assert api.execute().json()["replayed"]
@@ -120,9 +120,11 @@ def test_a_silent_collector_delays_no_call_and_a_cut_stream_is_an_error(
         provider.script = lambda exchange: exchange.begin()
         with api.streaming("cut") as stream:
             assert [name for name, _ in events(stream)] == ["error"]
+        collector.status = 401
         collector.may_answer.set()
-        wait_until(lambda: len(collector.spans) == 5)
+        wait_until(lambda: "\nql3_dropped_spans_total 5.0" in scraper.get("/metrics").text)
 
+    assert server.log.count('"warning"') == server.log.count("takes no spans") == 1
     assert [(each.name.split()[0], each.status.code) for each in collector.spans] == [
         *[("chat", 0), ("POST", 0)],
         ("POST", 0),

@@ -31,6 +31,7 @@ class SpanSender(SpanProcessor):
         self._waiting: deque[ReadableSpan] = deque()
         self._lock = threading.Lock()
         self._thread: threading.Thread | None = None
+        self._is_failing = False
 
     def on_end(self, span: ReadableSpan) -> None:
         with self._lock:
@@ -49,8 +50,12 @@ class SpanSender(SpanProcessor):
 
     def _send_all(self) -> None:
         while batch := self._take_batch():
-            if not self._send(batch):
+            has_failed = not self._send(batch)
+            if has_failed:
                 DROPPED_SPANS.inc(len(batch))
+            if has_failed and not self._is_failing:
+                logger.warning("The collector takes no spans. Check it, and the OTEL_* variables.")
+            self._is_failing = has_failed
 
     def _take_batch(self) -> list[ReadableSpan]:
         if 0 < len(self._waiting) < BATCH_SPANS:
