@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import subprocess
 
 import pytest
 from hypothesis import settings as hypothesis_settings
@@ -10,7 +11,7 @@ from hypothesis import settings as hypothesis_settings
 from tests.support.postgres import Cluster, find_programs
 from tests.support.provider import FakeProvider
 from tests.support.server import Server
-from tests.support.site import Site
+from tests.support.site import CHECKOUT, Site
 
 DATABASES = ["sqlite", "postgresql"]
 
@@ -125,6 +126,16 @@ def service(site):
 def api(server, service):
     with server.client(service.token) as client:
         yield client
+
+
+@pytest.fixture(scope="session")
+def node_folder(tmp_path_factory):
+    """A copy of tests/node, with its packages."""
+    if shutil.which("npm") is None:
+        pytest.skip("npm was not found")
+    folder = shutil.copytree(CHECKOUT / "tests/node", tmp_path_factory.mktemp("node") / "node")
+    subprocess.run(["npm", "ci", "--ignore-scripts", "--silent"], cwd=folder, check=True)
+    return folder
 
 
 @pytest.fixture(scope="session")

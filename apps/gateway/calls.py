@@ -4,14 +4,23 @@ from typing import Annotated, Any, Literal
 
 import msgspec
 
-from apps.packages.content import Message, Sampling
+from apps.packages.content import Sampling
+from apps.packages.messages import Media, Message, Tool, ToolCall, ToolChoice
 from apps.providers.manifest import ModelOptions, Provider
 from qinglong.core.hints import Hint
 from qinglong.core.refusals import Reason, Refusal, Spent
 
 TokenCount = Annotated[int, msgspec.Meta(ge=0, le=10**9)]
 
-Finish = Literal["stop", "length", "content_filter"]
+Finish = Literal["stop", "length", "content_filter", "tool_calls"]
+
+# Room for what a chat template puts around the messages, and for what it says about tools.
+_TOKENS_PER_CALL = 32
+_TOKENS_PER_MESSAGE = 8
+_TOKENS_FOR_TOOLS = 600
+# Providers count pixels and pages, which bytes say nothing about.
+_TOKENS_PER_IMAGE = 5000
+_TOKENS_PER_PDF = 30_000
 
 
 class Call(msgspec.Struct, frozen=True, kw_only=True):
@@ -23,7 +32,14 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
     temperature: float | None = None
     sampling: Sampling = msgspec.field(default_factory=Sampling)
     output_schema: dict[str, Any] | None = None
+    # A caller says that its schema is one that OpenAI's strict mode takes.
+    is_schema_strict: bool = False
     stream: bool = False
+    tools: list[Tool] = []
+    tool_choice: ToolChoice = ToolChoice()
+    allows_parallel_calls: bool = True
+    # A caller counts on its own stops. An author's are sent only where the protocol has them.
+    needs_stops: bool = False
 
     @property
     def options(self) -> ModelOptions:
@@ -31,7 +47,23 @@ class Call(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def input_bytes(self) -> int:
-        return sum(len(message.content.encode()) for message in self.messages)
+        """Of all but the media."""
+        calls = (call for message in self.messages for call in message.only(ToolCall))
+        others = [*self.tools, *(call.state for call in calls)]
+        said = sum(message.text_bytes for message in self.messages)
+        return said + sum(len(msgspec.json.encode(each)) for each in others)
+
+    @property
+    def media(self) -> list[Media]:
+        return [each for message in self.messages for each in message.only(Media)]
+
+    def upper_bound(self) -> "Usage":
+        """No tokenizer makes more tokens than there are bytes."""
+        tokens = _TOKENS_PER_CALL + _TOKENS_PER_MESSAGE * len(self.messages) + self.input_bytes
+        tokens += len(msgspec.json.encode(self.output_schema)) if self.output_schema else 0
+        tokens += _TOKENS_FOR_TOOLS if self.tools else 0
+        tokens += sum(_TOKENS_PER_PDF if each.is_pdf else _TOKENS_PER_IMAGE for each in self.media)
+        return Usage(tokens, self.max_output_tokens)
 
 
 class Usage(msgspec.Struct, frozen=True):
@@ -55,6 +87,7 @@ class Reply(msgspec.Struct, kw_only=True):
     """Filled in as the answer arrives. No usage means unknown, never zero."""
 
     text: str = ""
+    tool_calls: list[ToolCall] = []
     finish: Finish | None = None
     usage: Usage | None = None
     echoed_model: str | None = None
@@ -111,6 +144,11 @@ def bad_reply(problem: str) -> Failure:
     return Failure(Reason.PROVIDER_BAD_REPLY, f"The provider's reply {problem}.")
 
 
+def cannot_carry(call: Call, what: str, hint: Hint | None = None) -> Failure:
+    message = f"The protocol of provider {call.provider.name} cannot carry {what}."
+    return Failure(Reason.POLICY_REJECTED, message, spent=Spent.NO, hint=hint)
+
+
 def error_inside_reply(reply: Reply) -> Failure:
     message = "The provider took the call, then reported an error."
     if reply.has_begun:
@@ -124,7 +162,9 @@ def cut_short() -> Failure:
 
 
 def with_user_message(messages: list[Message]) -> list[Message]:
-    """For a server that refuses a prompt of system text alone."""
-    if any(message.role != "system" for message in messages):
+    """For a server that refuses a prompt in which no user speaks."""
+    system = [message.text for message in messages if message.role == "system"]
+    if not system or any(message.role == "user" for message in messages):
         return messages
-    return [Message("user", "\n\n".join(message.content for message in messages))]
+    others = (message for message in messages if message.role != "system")
+    return [Message("user", ["\n\n".join(system)]), *others]

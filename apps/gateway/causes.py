@@ -131,6 +131,13 @@ NO_SYSTEM_ROLE = Cause(
     lambda call: 'Change the prompt\'s {{role "system"}} to {{role "user"}}.',
 )
 
+NEEDS_RESPONSES = Cause(
+    "serves this call to {model} only over the Responses API",
+    lambda call: suggest("provider update", call.provider.name, "--api", "responses"),
+)
+NO_TOOLS = Cause("takes no tools for {model}", lambda call: "Use a model that can call tools.")
+NO_MEDIA = Cause("takes no such media for {model}", lambda call: "Use a model that reads images.")
+
 # These are refused at the door, whatever their text quotes.
 _AFTER_WORK = frozenset(range(400, 500)) - {401, 402, 407, 429}
 _BAD_REQUEST = (400, 422)
@@ -203,6 +210,18 @@ SIGNS = [
             *("range of max_tokens", "exceeds the model limit"),  # DeepSeek, Qwen, Bedrock
         ),
     ),
+    Sign(NEEDS_RESPONSES, phrases=("v1/responses",), statuses=[400, 404], api="openai"),
+    Sign(NEEDS_RESPONSES, phrases=("v1/responses",), statuses=[400, 404], api="azure"),
+    Sign(
+        NO_TOOLS, phrases=("does not support tools", "enable-auto-tool-choice", "support tool use")
+    ),
+    Sign(
+        NO_MEDIA,
+        phrases=(
+            *("image_url is only supported", "unknown variant `image_url`"),  # OpenAI, DeepSeek
+            *("not a multimodal model", "support image input"),  # vLLM, OpenRouter
+        ),
+    ),
     Sign(NO_TEMPERATURE, ("param:temperature",), ("temperature",), _BAD_REQUEST),
     Sign(
         NO_SCHEMA,
@@ -243,5 +262,6 @@ def fails_every_call(message: str) -> bool:
     """Whether our message about a rejection blames the provider's set-up, and not one input."""
     causes = [WRONG_KEY, NO_CREDIT, NO_ACCESS, PROXY_REFUSES, UNKNOWN_MODEL, NO_SUCH_API]
     causes += [LIMIT_TOO_HIGH, NO_TEMPERATURE, NO_SCHEMA, OTHER_LIMIT_FIELD, NEEDS_STREAM]
+    causes += [NEEDS_RESPONSES, NO_TOOLS, NO_MEDIA]
     about_first_call = message.partition("(HTTP")[0]
     return any(fnmatch(about_first_call, f"*{each.problem.format(model='*')}*") for each in causes)

@@ -13,6 +13,7 @@ from apps.gateway import bodies
 from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, bad_reply, cut_short
 from apps.gateway.connections import ProviderConnection, borrow_connection
 from apps.gateway.errors import ProviderError, failure_for
+from apps.gateway.events import Event, text_in
 from apps.gateway.protocols import Protocol, protocol_named
 from apps.gateway.reasoning import after_unopened_reasoning, without_reasoning
 from apps.gateway.truncation import check_nothing_was_cut, needs_ollamas_own_api
@@ -81,15 +82,17 @@ class ProviderCall:
         call, reply = self._call, self.reply
         # Some servers answer in one piece even when asked to stream.
         if bodies.is_stream(response):
-            return without_reasoning(self._streamed(response, protocol), call, reply)
+            pieces = text_in(self._streamed(response, protocol), call, reply)
+            return without_reasoning(pieces, call, reply)
         body = bodies.read_whole(response, call.provider.max_response_bytes)
-        text = protocol.read_whole(body.decode(errors="replace"), reply)
+        events = protocol.read_whole(body.decode(errors="replace"), reply)
+        text = "".join(text_in(events, call, reply))
         return without_reasoning(iter([after_unopened_reasoning(text, call, reply)]), call, reply)
 
-    def _streamed(self, response: httpx.Response, protocol: Protocol) -> Iterator[str]:
-        events = bodies.read_events(response, self._call.provider.max_response_bytes)
+    def _streamed(self, response: httpx.Response, protocol: Protocol) -> Iterator[Event]:
+        chunks = bodies.read_events(response, self._call.provider.max_response_bytes)
         try:
-            yield from protocol.read_stream(events, self.reply)
+            yield from protocol.read_stream(chunks, self.reply)
         except httpx.TransportError:
             # Once the model has finished, only the usage can be lost.
             if self.reply.finish is None:
@@ -98,17 +101,18 @@ class ProviderCall:
             raise cut_short()
 
     def _collect(self, pieces: Iterator[str]) -> Iterator[str]:
-        texts, size, limit = [], 0, self._call.max_output_bytes
+        texts, size = [], 0
         for text in filter(None, pieces):
-            size += len(text.encode())
-            if size > limit:
-                message = f"The answer is larger than the limit of {limit} bytes."
-                raise Failure(
-                    Reason.POLICY_REJECTED, message, spent=Spent.YES, usage=self.reply.usage
-                )
+            self._check_size(size := size + len(text.encode()))
             texts.append(text)
             yield text
+        self._check_size(size + sum(len(call.arguments.encode()) for call in self.reply.tool_calls))
         self.reply.text = after_unopened_reasoning("".join(texts), self._call, self.reply)
+
+    def _check_size(self, size: int) -> None:
+        if size > (limit := self._call.max_output_bytes):
+            message = f"The answer is larger than the limit of {limit} bytes."
+            raise Failure(Reason.POLICY_REJECTED, message, spent=Spent.YES, usage=self.reply.usage)
 
     def _fetch(self, connection: ProviderConnection, url: str) -> Any:
         try:
@@ -120,11 +124,11 @@ class ProviderCall:
 
     def _check_reply(self) -> None:
         reply = self.reply
-        reply.finish = reply.finish or "stop"
+        reply.finish = "tool_calls" if reply.tool_calls else reply.finish or "stop"
         echoed = reply.echoed_model or ""
         if not MODEL_NAME.fits(echoed) or (self._key and self._key in echoed):
             reply.echoed_model = None
-        if reply.text.strip():
+        if reply.text.strip() or reply.tool_calls:
             return
         if reply.finish == "length":
             raise OutputLimitReached(

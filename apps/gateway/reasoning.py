@@ -41,7 +41,7 @@ def after_unopened_reasoning(text: str, call: Call, reply: Reply) -> str:
     if not closing or reply.had_unopened_reasoning or call.options.reasoning_first is False:
         return text
     # Where the prompt holds the tag, the answer may well be quoting it.
-    if _OPEN in reasoning or any(_CLOSE in message.content for message in call.messages):
+    if _OPEN in reasoning or any(_CLOSE in message.text for message in call.messages):
         return text
     reply.had_unopened_reasoning = True
     return answer.lstrip()

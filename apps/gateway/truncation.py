@@ -32,7 +32,7 @@ def needs_ollamas_own_api(call: Call, fetch: Fetch) -> bool:
         and vendor_of(provider) is UNKNOWN
         and urlsplit(provider.base_url).path.rstrip("/").endswith("/v1")
     )
-    if not could_be_ollama or call.input_bytes <= _SURELY_FITS_BYTES:
+    if not could_be_ollama or (call.input_bytes <= _SURELY_FITS_BYTES and not call.media):
         return False
     is_ollama, until = _is_ollama_until.get(provider.base_url, (False, 0))
     if until <= time.monotonic():

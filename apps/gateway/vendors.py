@@ -18,6 +18,8 @@ class Vendor(msgspec.Struct, frozen=True):
     needs_user_message: bool = False
     reasoning_tag: str = "think"
     seed_field: str = "seed"
+    # With tools, each of the assistant's earlier messages must have `reasoning_content`.
+    needs_earlier_reasoning: bool = False
 
 
 UNKNOWN = Vendor()
@@ -27,7 +29,7 @@ _BEDROCK = Vendor(
 )
 _BY_HOST = {
     "*api.openai.com": _OPENAI,
-    "api.deepseek.com": Vendor(structured_output="json"),
+    "api.deepseek.com": Vendor(structured_output="json", needs_earlier_reasoning=True),
     "*.aliyuncs.com": Vendor(structured_output="json", needs_user_message=True),
     "*.googleapis.com": Vendor(needs_user_message=True),
     "openrouter.ai": Vendor(),

@@ -1,17 +1,21 @@
-"""Parameter values from a command line: -p, --file and a pipe."""
+"""What a command line gives a prompt: values from -p, --file and a pipe, and a conversation."""
 
 import io
 import sys
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Sequence
 from pathlib import Path
-from typing import IO, Any
+from typing import Any
 
+from apps.packages.chat_form import read_conversation
 from apps.packages.content import Parameter
-from qinglong.core.documents import MAX_BODY_BYTES, read_json
+from apps.packages.media import MAX_MEDIA_BYTES, data_url
+from apps.packages.messages import Conversation
+from apps.packages.turns import json_value
+from qinglong.core.documents import MAX_BODY_BYTES, MAX_EXECUTION_BYTES, read_json
 from qinglong.core.files import file_errors
 from qinglong.core.identifiers import PARAMETER_NAME
-from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 STDIN = "-"
 
@@ -30,7 +34,7 @@ def add_parameter_options(parser: ArgumentParser) -> None:
         action="append",
         type=_assignment,
         metavar="NAME=PATH",
-        help="a value from a file, or with - from stdin",
+        help="a value, an image or a PDF from a file, or with - from stdin",
     )
     parser.add_argument(
         "--encoding",
@@ -47,6 +51,19 @@ def add_parameter_options(parser: ArgumentParser) -> None:
     )
 
 
+def add_conversation_options(parser: ArgumentParser) -> None:
+    parser.add_argument(
+        "--messages",
+        metavar="FILE",
+        help="a JSON list of chat messages, whose last question fills a missing parameter",
+    )
+    parser.add_argument("--tools", metavar="FILE", help="a JSON list of the tools that you define")
+
+
+def given_conversation(options: Namespace) -> Conversation:
+    return read_conversation(_listed(options.messages, "messages"), _listed(options.tools, "tools"))
+
+
 class GivenValues:
     """Called with a prompt's parameters, gives their values. Each source is read only once."""
 
@@ -55,6 +72,7 @@ class GivenValues:
         self._files: list[tuple[str, str]] = options.file or []
         self._encoding: str = options.encoding
         self._errors: str = options.errors
+        self._may_use_stdin = not getattr(options, "messages", None)
         self._texts: dict[str, str] = {}
 
     def __call__(self, declared: Sequence[Parameter]) -> dict[str, Any]:
@@ -62,13 +80,16 @@ class GivenValues:
         values, files = dict(self._words), dict(self._files)
         required = [parameter.name for parameter in declared if parameter.required]
         missing = [name for name in required if name not in values | files]
-        stdin_is_free = STDIN not in files.values() and not sys.stdin.isatty()
+        stdin_is_free = (
+            self._may_use_stdin and STDIN not in files.values() and not sys.stdin.isatty()
+        )
         # A mistyped name is reported as such, not taken as a reason to wait for stdin.
         all_known = {*values, *files} <= {parameter.name for parameter in declared}
         if len(missing) == 1 and stdin_is_free and all_known:
             files[missing[0]] = STDIN
+        media = {parameter.name for parameter in declared if parameter.is_media}
         for name, source in files.items():
-            values[name] = self._read(name, source)
+            values[name] = self._read(name, source, is_media=name in media)
             if name in required and not values[name].strip():
                 raise Refusal(
                     Reason.MISSING_PARAMETER,
@@ -76,7 +97,9 @@ class GivenValues:
                     hint=f"Pipe its value in, or pass -p {name}=VALUE or --file {name}=PATH.",
                 )
         typed = {parameter.name for parameter in declared if parameter.is_json}
-        return {name: _json(name, text) if name in typed else text for name, text in values.items()}
+        return {
+            name: json_value(name, text) if name in typed else text for name, text in values.items()
+        }
 
     def _check_each_given_once(self) -> None:
         names = [name for name, _ in self._words + self._files]
@@ -84,21 +107,22 @@ class GivenValues:
             if names.count(name) > 1:
                 raise Refusal(Reason.INVALID_PARAMETER, f"Parameter {name} is given twice.")
 
-    def _read(self, name: str, source: str) -> str:
+    def _read(self, name: str, source: str, *, is_media: bool) -> str:
         if source not in self._texts:
-            path, what = Path(source), f"The file for parameter {name}"
-            with file_errors(path, what=what, reason=Reason.INVALID_PARAMETER):
-                if source == STDIN:
-                    self._texts[source] = self._decode(name, sys.stdin.buffer)
-                else:
-                    with path.open("rb") as file:
-                        self._texts[source] = self._decode(name, file)
+            what, limit = (
+                f"The file for parameter {name}",
+                MAX_MEDIA_BYTES if is_media else MAX_BODY_BYTES,
+            )
+            content = _read_start(source, limit + 1, what, Reason.INVALID_PARAMETER)
+            # A file may also hold the medium's URL.
+            is_binary = is_media and content and not content.startswith((b"data:", b"https://"))
+            text = data_url(content, source) if is_binary else self._decode(name, content, limit)
+            self._texts[source] = text.strip() if is_media else text
         return self._texts[source]
 
-    def _decode(self, name: str, stream: IO[bytes]) -> str:
-        content = stream.read(MAX_BODY_BYTES + 1)
-        if len(content) > MAX_BODY_BYTES:
-            message = f"The value of {name} is larger than {MAX_BODY_BYTES} bytes."
+    def _decode(self, name: str, content: bytes, max_bytes: int) -> str:
+        if len(content) > max_bytes:
+            message = f"The value of {name} is larger than {max_bytes} bytes."
             raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less, as with tail -n 200.")
         if b"\0" in content:
             hint = "If it is UTF-16 text, add --encoding utf-16. A binary file cannot be sent."
@@ -117,13 +141,27 @@ class GivenValues:
         return text.removeprefix("\N{BYTE ORDER MARK}")
 
 
-def _json(name: str, text: str) -> Any:
-    try:
-        return read_json(text, "The value")
-    except Refusal:
-        message = f"Parameter {name} is not text, and its value is not valid JSON."
-        hint = f"""Write it as in -p {name}=3, -p {name}=true or -p '{name}=["a", "b"]'."""
-        raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None
+def _listed(source: str | None, name: str) -> list[Any]:
+    if source is None:
+        return []
+    what = f"The file of {name}"
+    content = _read_start(source, MAX_EXECUTION_BYTES + 1, what, Reason.INVALID_REQUEST)
+    if len(content) > MAX_EXECUTION_BYTES:
+        message = f"{what} is larger than {MAX_EXECUTION_BYTES} bytes."
+        raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less.")
+    document = read_json(content, what)
+    listed = document.get(name) if isinstance(document, dict) else document
+    if not isinstance(listed, list):
+        raise invalid(f'{what} must hold a JSON list, or an object with one under "{name}".')
+    return listed
+
+
+def _read_start(source: str, size: int, what: str, reason: Reason) -> bytes:
+    with file_errors(Path(source), what=what, reason=reason):
+        if source == STDIN:
+            return sys.stdin.buffer.read(size)
+        with Path(source).open("rb") as file:
+            return file.read(size)
 
 
 def _assignment(word: str) -> tuple[str, str]:

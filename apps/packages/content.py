@@ -15,6 +15,8 @@ class Parameter(Document, kw_only=True):
     required: bool
     # Whether a command line gives it as JSON, and not as text.
     is_json: bool = False
+    # Whether `{{media}}` uses it, so that it takes an image or a PDF.
+    is_media: bool = False
 
 
 class Dotprompt(Document, kw_only=True):
@@ -32,12 +34,21 @@ class Dotprompt(Document, kw_only=True):
 
 
 class Sampling(Document, kw_only=True):
-    """Settings that only a prompt's author chooses. A protocol is sent those that it has."""
+    """Further settings of a model. A protocol is sent those that it has."""
 
     top_p: float | None = None
     stop_sequences: list[str] = []
     seed: int | None = None
     reasoning_effort: str | None = None
+    frequency_penalty: float | None = None
+    presence_penalty: float | None = None
+
+
+class ToolDefinition(Document, kw_only=True):
+    name: str
+    description: str | None = None
+    # JSON text, as in Dotprompt.
+    input_schema: str
 
 
 class Prompt(Document, kw_only=True):
@@ -57,6 +68,10 @@ class Prompt(Document, kw_only=True):
     fallback: list[str] | None = None
     # Whether callers are kept from changing the model and its settings.
     locked: bool = False
+    # The author's own tools, and the names of those that a caller may define: any, with "*".
+    tool_definitions: list[ToolDefinition] = []
+    caller_tools: list[str] = []
+    tool_choice: Literal["auto", "none", "required"] | None = None
 
     @property
     def output_schema(self) -> dict[str, Any] | None:
@@ -83,11 +98,3 @@ class Package(Document, kw_only=True):
 
     def prompt(self, prompt_id: str) -> Prompt | None:
         return next((prompt for prompt in self.prompts if prompt.id == prompt_id), None)
-
-
-Role = Literal["system", "user", "assistant"]
-
-
-class Message(msgspec.Struct, frozen=True):
-    role: Role
-    content: str

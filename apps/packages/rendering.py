@@ -4,31 +4,36 @@ from collections.abc import Mapping
 from typing import Any
 
 from apps.packages import json_prompts
-from apps.packages.content import Message, Package, Prompt
+from apps.packages.content import Package, Prompt
+from apps.packages.messages import Message
 from apps.packages.rules import input_too_large
+from apps.packages.turns import Turn
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import PARAMETER_NAME
 from qinglong.core.refusals import Reason, Refusal
 
 
-def render(
-    package: Package, prompt: Prompt, values: Mapping[str, Any], *, max_bytes: int
-) -> list[Message]:
-    _check_names(package, prompt, values)
+def render(package: Package, prompt: Prompt, turn: Turn, *, max_bytes: int) -> list[Message]:
+    """Media does not count towards `max_bytes`."""
+    _check_names(package, prompt, turn.values)
     if prompt.dotprompt:
         # Imported here, so that a JSON prompt's start-up does not pay for the renderer.
         from apps.packages.dotprompt.renderer import render_messages
         from apps.packages.dotprompt.values import complete_values
 
         body = prompt.template[slice(*prompt.dotprompt.body)]
-        values = complete_values(prompt, prompt.dotprompt, values)
+        values = complete_values(prompt, prompt.dotprompt, turn.values)
         partials = {name: package.partials[name] for name in prompt.dotprompt.partials}
-        messages = render_messages(body, partials, values, max_bytes=max_bytes)
+        own, history_at = render_messages(body, partials, values, max_bytes=max_bytes)
     else:
-        messages = _fill_json_prompt(prompt, values, max_bytes)
+        own, history_at = _fill_json_prompt(prompt, turn.values, max_bytes), None
+    if history_at is None:
+        history_at = len(own) - 1 if own and own[-1].role == "user" else len(own)
+    placed = [*own[:history_at], *turn.history, *own[history_at:], *turn.closing]
+    messages = [each for each in placed if each.parts]
     if not messages:
         raise Refusal(Reason.INVALID_PARAMETER, "With these parameters the prompt is empty.")
-    if sum(len(each.role) + len(each.content.encode()) for each in messages) > max_bytes:
+    if sum(len(each.role) + each.text_bytes for each in messages) > max_bytes:
         raise input_too_large(max_bytes)
     return messages
 
@@ -40,7 +45,7 @@ def _fill_json_prompt(prompt: Prompt, values: Mapping[str, Any], max_bytes: int)
     if json_prompts.filled_bytes(prompt.template, values) > max_bytes:
         raise input_too_large(max_bytes)
     text = json_prompts.fill(prompt.template, values)
-    return [Message("user", text)] if text else []
+    return [Message("user", [text])] if text else []
 
 
 def _check_names(package: Package, prompt: Prompt, values: Mapping[str, Any]) -> None:

@@ -1,6 +1,7 @@
 """JSON Schemas that fetch nothing, and whose cost is bounded whatever value they are given."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import lru_cache
 from itertools import pairwise
 from typing import Any
@@ -10,6 +11,13 @@ import jsonschema_rs
 import msgspec
 
 from apps.packages.pattern_checks import MAX_COMPILED_PATTERN_BYTES, fault_found_apart
+from apps.packages.schema_keywords import (
+    ANNOTATIONS,
+    ASSERTIONS,
+    LIST_OF_SCHEMAS,
+    ONE_SCHEMA,
+    SCHEMAS_BY_NAME,
+)
 from qinglong.core.documents import MAX_DEPTH
 
 MAX_SUBSCHEMAS = 1000
@@ -18,27 +26,14 @@ MAX_SCHEMA_BYTES = 256 * 1024
 Schema = dict[str, Any]
 Keys = tuple[str, ...]
 
-_ONE_SCHEMA = {
-    *("items", "contains", "additionalProperties", "propertyNames", "not", "if", "then", "else")
-}
-_LIST_OF_SCHEMAS = {"allOf", "anyOf", "oneOf", "prefixItems"}
-_SCHEMAS_BY_NAME = {"properties", "patternProperties", "dependentSchemas"}
-_ANNOTATIONS = {
-    *("title", "description", "default", "examples", "deprecated", "readOnly", "writeOnly"),
-    *("format", "contentEncoding", "contentMediaType", "$comment"),
-}
-_ASSERTIONS = {
-    *("type", "enum", "const", "required", "dependentRequired", "pattern", "uniqueItems"),
-    *("minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"),
-    *("minLength", "maxLength", "minItems", "maxItems", "minContains", "maxContains"),
-    *("minProperties", "maxProperties"),
-}
 _SPENT_BY_INLINING = {"$ref", "$defs", "definitions", "$schema", "$id"}
 
 # Explaining a failure copies the value once for each branch that it fails.
 _MAX_EXPLAINED_BYTES = 4096
 # The costliest pattern takes some 10 microseconds for each byte.
 _MAX_MATCHED_BYTES_IN_PLACE = 8192
+# In a caller's schema. Each takes time to compile.
+_MAX_PATTERNS = 8
 
 
 class BadSchema(Exception):
@@ -52,14 +47,19 @@ def self_contained(schema: Schema) -> Schema:
 
     With no recursion left, each part of a value meets each subschema at most once.
     """
-    inlined = _Inliner(schema).inline(schema, (), following=(), depth=0)
-    try:
-        _validator(msgspec.json.encode(inlined))
-    except jsonschema_rs.ValidationError as error:
-        keys = tuple(map(str, error.instance_path))
-        note = "; look-around and back-references are not supported" * ("regex" in error.message)
-        raise BadSchema(error.message + note, keys) from None
-    return inlined if isinstance(inlined, dict) else {"allOf": [inlined]}
+    return _compiled(_Inliner(schema))
+
+
+def is_valid_schema(schema: Schema) -> bool:
+    return jsonschema_rs.meta.is_valid({key: schema[key] for key in schema.keys() - {"$schema"}})
+
+
+def checkable(schema: Schema) -> Schema:
+    """A caller's schema, less what cannot be checked at a bounded cost. All that fits it, fits."""
+    for keeps_patterns in (msgspec.json.encode(schema).count(b'"pattern"') <= _MAX_PATTERNS, False):
+        with suppress(BadSchema):
+            return _compiled(_Loosener(schema, keeps_patterns))
+    return {}
 
 
 def fault(schema: Schema | bool, value: object) -> str | None:
@@ -83,6 +83,17 @@ def fault(schema: Schema | bool, value: object) -> str | None:
     return f"breaks its schema's `{error.kind.name}` rule{where}"
 
 
+def _compiled(inliner: "_Inliner") -> Schema:
+    inlined = inliner.inline(inliner.root, (), following=(), depth=0)
+    try:
+        _validator(msgspec.json.encode(inlined))
+    except jsonschema_rs.ValidationError as error:
+        keys = tuple(map(str, error.instance_path))
+        note = "; look-around and back-references are not supported" * ("regex" in error.message)
+        raise BadSchema(error.message + note, keys) from None
+    return inlined if isinstance(inlined, dict) else {"allOf": [inlined]}
+
+
 @lru_cache(maxsize=256)
 def _validator(schema: bytes) -> jsonschema_rs.Draft202012Validator:
     # This engine takes time in proportion to the text, where the default one backtracks.
@@ -94,7 +105,7 @@ def _validator(schema: bytes) -> jsonschema_rs.Draft202012Validator:
 
 class _Inliner:
     def __init__(self, root: Schema) -> None:
-        self._root = root
+        self.root = root
         self._subschemas = 0
         self._bytes = 0
 
@@ -113,7 +124,7 @@ class _Inliner:
         if reference in following:
             raise BadSchema("a recursive $ref is not supported", here)
         target = self.inline(target, target_keys, (*following, reference), depth + 1)
-        if isinstance(target, dict) and own.keys() <= _ANNOTATIONS:
+        if isinstance(target, dict) and own.keys() <= ANNOTATIONS:
             return target | own
         return {"allOf": [target, own]}
 
@@ -125,13 +136,13 @@ class _Inliner:
             return self.inline(part, (*keys, *steps), following, depth)
 
         for key, value in schema.items():
-            if key in _ONE_SCHEMA and isinstance(value, dict | bool):
+            if key in ONE_SCHEMA and isinstance(value, dict | bool):
                 yield key, inline(value, key)
-            elif key in _LIST_OF_SCHEMAS and isinstance(value, list):
+            elif key in LIST_OF_SCHEMAS and isinstance(value, list):
                 yield key, [inline(part, key, str(index)) for index, part in enumerate(value)]
-            elif key in _SCHEMAS_BY_NAME and isinstance(value, dict):
+            elif key in SCHEMAS_BY_NAME and isinstance(value, dict):
                 yield key, {name: inline(part, key, name) for name, part in value.items()}
-            elif key in _ASSERTIONS or key in _ANNOTATIONS or key.startswith("x-"):
+            elif key in ASSERTIONS or key in ANNOTATIONS or key.startswith("x-"):
                 self._bytes += len(msgspec.json.encode([key, value]))
                 yield key, value
             elif key not in _SPENT_BY_INLINING:
@@ -143,10 +154,33 @@ class _Inliner:
             raise BadSchema("a $ref must point into its own schema, as #/$defs/name does", keys)
         steps = unquote(reference).split("/")[1:]
         path = tuple(step.replace("~1", "/").replace("~0", "~") for step in steps)
-        target: Any = self._root
+        target: Any = self.root
         try:
             for step in path:
                 target = target[int(step) if isinstance(target, list) else step]
         except (LookupError, TypeError, ValueError):
             raise BadSchema(f"the $ref {reference} points to nothing", keys) from None
         return path, target
+
+
+class _Loosener(_Inliner):
+    def __init__(self, root: Schema, keeps_patterns: bool) -> None:
+        super().__init__(root)
+        # Under `not`, `if` and `contains`, a looser schema can make the whole stricter.
+        self._kept = {*ASSERTIONS, "properties", "items", "prefixItems", "allOf", "anyOf", "$ref"}
+        self._kept -= set() if keeps_patterns else {"pattern"}
+
+    def inline(self, schema: Any, keys: Keys, following: Keys, depth: int) -> Any:
+        if isinstance(schema, dict):
+            kept = {key: value for key, value in schema.items() if key in self._kept}
+            if "oneOf" in schema:
+                kept.setdefault("anyOf", schema["oneOf"])
+            if "additionalProperties" in schema and "patternProperties" not in schema:
+                kept["additionalProperties"] = schema["additionalProperties"]
+            if isinstance(kept.get("items"), list):
+                del kept["items"]  # An older draft's tuple.
+            if kept.get("$ref") in following:
+                del kept["$ref"]
+            # OpenAPI's way to allow null.
+            schema = {"anyOf": [kept, {"type": "null"}]} if schema.get("nullable") else kept
+        return super().inline(schema, keys, following, depth)

@@ -11,7 +11,7 @@ from apps.access.feature import require_ai_active
 from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.budgets.limits import quota_of
-from apps.budgets.reserving import charge, check_budgets, upper_bound
+from apps.budgets.reserving import charge, check_budgets
 from apps.prompts.documents import EarlierStep
 from apps.prompts.models import Run
 from apps.prompts.planning import Plan
@@ -81,7 +81,7 @@ def admit_next_step(action: Action, run: Run, plan: Plan, failure: Refusal) -> A
         terms, binding = _check_authority(action, plan)
         action.detail = f"step={len(steps) + 1} model={plan.choice}"
         action.record_allowed("next_step")
-        charge(moved, upper_bound(plan.call), terms.price)
+        charge(moved, plan.call.upper_bound(), terms.price)
         # Before the run's row, since whoever adds up a tally takes them in that order.
         lock_budget(run.project_id)
         columns = {name: getattr(moved, name) for name in _STEP_COLUMNS}
@@ -96,7 +96,7 @@ def admit_next_step(action: Action, run: Run, plan: Plan, failure: Refusal) -> A
 def _admit(action: Action, plan: Plan, attempt: int) -> Admitted:
     terms, binding = _check_authority(action, plan)
     run = _new_run(plan, attempt, action.decision.subject.id, action.record_allowed().event_id)
-    charge(run, upper_bound(plan.call), terms.price)
+    charge(run, plan.call.upper_bound(), terms.price)
     try:
         insert(run, wait=True)
     except IntegrityError:

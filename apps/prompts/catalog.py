@@ -1,7 +1,10 @@
 """The catalog: which prompts a package offers, and nothing of what they say."""
 
 from collections.abc import Iterator
+from itertools import starmap
 from typing import Any
+
+import msgspec
 
 from apps.access.callers import Caller, Door
 from apps.access.guard import Action
@@ -16,6 +19,7 @@ from apps.packages.publications import (
     read_current,
     require_in_reach,
 )
+from apps.packages.schema_keywords import for_callers
 from apps.prompts.documents import Catalog, CatalogParameter, CatalogPrompt
 from apps.prompts.operations import (
     DescribePrompt,
@@ -27,6 +31,7 @@ from apps.prompts.operations import (
 )
 from apps.prompts.requests import Target, prompt_in
 from apps.prompts.status import find_run
+from qinglong.core.commands import given
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.operations import Operation
 from qinglong.core.refusals import Spent
@@ -45,10 +50,15 @@ def read_catalog(caller: Caller, asked: ListPrompts) -> Catalog:
 
 def list_runnable(caller: Caller, asked: ListRunnablePrompts) -> RunnablePrompts:
     with _action(caller, asked, None).reading() as decision:
-        prompts, next_target = asked.page(
-            _runnable_after(asked, decision.reach), lambda each: each.target
-        )
+        described = starmap(runnable, _runnable_after(asked, decision.reach))
+        prompts, next_target = asked.page(described, lambda each: each.target)
     return RunnablePrompts(prompts, next=next_target)
+
+
+def runnable_targets(caller: Caller, project_id: str) -> list[str]:
+    asked = ListRunnablePrompts(project_id=project_id)
+    with _action(caller, asked, None).reading() as decision:
+        return [f"{name}/{prompt.id}" for name, prompt in _runnable_after(asked, decision.reach)]
 
 
 def describe_prompt(caller: Caller, asked: DescribePrompt) -> RunnablePrompt:
@@ -86,16 +96,44 @@ def catalog_of(published: Published) -> Catalog:
 def runnable(package_name: str, prompt: Prompt) -> RunnablePrompt:
     parameters = [
         TypedParameter(
-            each.name, each.description, each.required, prompt.type_of(each), each.is_json
+            each.name,
+            each.description,
+            each.required,
+            prompt.type_of(each),
+            each.is_json,
+            each.is_media,
         )
         for each in _by_name(prompt)
     ]
     return RunnablePrompt(
-        f"{package_name}/{prompt.id}", prompt.name, prompt.description, parameters
+        f"{package_name}/{prompt.id}",
+        prompt.name,
+        prompt.description,
+        parameters,
+        input_schema=_input_schema(prompt),
+        output_schema=for_callers(prompt.output_schema, keeps_descriptions=False),
+        tools=[each.name for each in prompt.tool_definitions],
+        caller_tools=prompt.caller_tools,
     )
 
 
-def _runnable_after(asked: ListRunnablePrompts, reach: Reach) -> Iterator[RunnablePrompt]:
+def _input_schema(prompt: Prompt) -> dict[str, Any]:
+    written = msgspec.json.decode(prompt.dotprompt.input_schema) if prompt.dotprompt else {}
+    schema: dict[str, Any] = for_callers(written, keeps_descriptions=True)
+    properties = {}
+    for each in prompt.parameters:
+        rules = schema.get("properties", {}).get(each.name) or {}
+        description = each.description or ("An https or data: URL." if each.is_media else None)
+        usual = {} if each.is_json else {"type": "string"}
+        if not isinstance(rules, dict) or not rules.keys() - {"description"}:
+            rules = usual
+        properties[each.name] = rules | given(description=description)
+    required = [each.name for each in prompt.parameters if each.required]
+    closed = {"required": required, "additionalProperties": False}
+    return schema | {"type": "object", "properties": properties, **closed}
+
+
+def _runnable_after(asked: ListRunnablePrompts, reach: Reach) -> Iterator[tuple[str, Prompt]]:
     last_package, _, last_id = (asked.after or "").partition("/")
     heads = Head.objects.filter(
         project_id=asked.project_id, publication__state=State.ACTIVE, package_name__gte=last_package
@@ -105,7 +143,7 @@ def _runnable_after(asked: ListRunnablePrompts, reach: Reach) -> Iterator[Runnab
         published = read_current(asked.project_id, name)
         for prompt in published.package.prompts if published else []:
             if reach.has_prompt(name, prompt.id) and (name != last_package or prompt.id > last_id):
-                yield runnable(name, prompt)
+                yield name, prompt
 
 
 def _by_name(prompt: Prompt) -> list[Parameter]:

@@ -16,7 +16,8 @@ from apps.gateway import causes
 from apps.gateway.calls import Call, Failure, OutputLimitReached, Reply, UnexplainedFailure
 from apps.gateway.causes import Cause
 from apps.gateway.client import ProviderCall
-from apps.packages.content import Message, Prompt, Sampling
+from apps.packages.content import Prompt, Sampling
+from apps.packages.messages import Message
 from apps.packages.publications import find_labelled, open_publication
 from apps.prompts.operations import CheckedProvider, CheckProvider
 from apps.prompts.requests import Target, prompt_in
@@ -73,7 +74,7 @@ def check_provider(caller: Caller, asked: CheckProvider) -> CheckedProvider:
     plainest = Call(
         provider=provider,
         model=model,
-        messages=[Message("user", "Say OK.")],
+        messages=[Message("user", ["Say OK."])],
         max_output_tokens=_FEW_TOKENS,
         max_output_bytes=MAX_OUTPUT_BYTES,
     )
@@ -112,7 +113,7 @@ def _send_plainest(send: Send, call: Call) -> Reply:
 
 def _remedy_for(send: Send, call: Call) -> Hint:
     remedies = []
-    if call.provider.api != "anthropic":
+    if call.provider.api in ("openai", "azure"):
         renamed = replace(call.options, token_limit_field=causes.other_limit_field(call))
         remedies.append((renamed, causes.other_limit_field_fix(call)))
     if call.options.extra_body:
@@ -147,7 +148,7 @@ def _settings(
             call = replace(call, sampling=replace(call.sampling, **{name: value}))
             yield key, call, causes.no_such_setting(key)
     if prompt and prompt.dotprompt and re.search(r"""role\s+["']system""", prompt.template):
-        call = replace(call, messages=[Message("system", "Be brief."), *call.messages])
+        call = replace(call, messages=[Message("system", ["Be brief."]), *call.messages])
         yield "a system message", call, causes.NO_SYSTEM_ROLE
     if prompt and prompt.output_schema is not None:
         call = replace(call, output_schema=prompt.output_schema)

@@ -5,7 +5,12 @@ import uuid
 from argparse import ArgumentParser, BooleanOptionalAction, Namespace
 from pathlib import Path
 
-from apps.packages.command_line import GivenValues, add_parameter_options
+from apps.packages.command_line import (
+    GivenValues,
+    add_conversation_options,
+    add_parameter_options,
+    given_conversation,
+)
 from apps.prompts.operations import ReadAnswer
 from apps.prompts.options import ExecutingBackend, add_call_options, call_settings
 from apps.prompts.requests import Request, Target
@@ -21,6 +26,7 @@ MAX_CONCURRENCY = 64
 def _add_execute_options(parser: ArgumentParser) -> None:
     parser.add_argument("target", metavar="PACKAGE/PROMPT", help="add @LABEL to run a label")
     add_parameter_options(parser)
+    add_conversation_options(parser)
     parser.add_argument(
         "--request-id", metavar="ID", help="one id runs the model at most once (default: a new id)"
     )
@@ -58,8 +64,8 @@ def execute(options: Namespace, backend: ExecutingBackend) -> Report:
             printer.write if live else None,
             retry_for_ms=options.retry_for,
         )
-        if executed.result and not (options.json or printer.started):
-            printer.write(executed.result.text)
+        if executed.result and not options.json:
+            printer.complete(executed.result)
     finally:
         printer.finish()
     run, request_id = executed.run, executed.request_id
@@ -124,7 +130,7 @@ def output(options: Namespace, backend: Backend) -> Report:
         tell(kept.warning)
     if not options.json:
         printer = AnswerPrinter()
-        printer.write(kept.result.text)
+        printer.complete(kept.result)
         printer.finish()
     return report_on_answer(asked.document(kept), kept.result)
 
@@ -136,6 +142,7 @@ def _request(options: Namespace, project_id: str) -> Request:
         # An empty id is refused: it is an unset shell variable, and a fresh id would bill twice.
         request_id=str(uuid.uuid4()) if options.request_id is None else options.request_id,
         parameters=GivenValues(options),
+        conversation=given_conversation(options),
         **call_settings(options),
         stream=on_terminal if options.stream is None else options.stream,
     )

@@ -1,6 +1,6 @@
 """The parts of a result, as QingLong's documents show them. Those are closed: add no field."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -39,9 +39,13 @@ class Answer(Output):
     model: Annotated[str, about("The model that was asked.")]
     text: Annotated[str, about("The answer. For a typed prompt, JSON that fits its schema.")]
     finish_reason: Annotated[
-        str, about("`stop`, or if it was cut short `length` or `content_filter`.")
+        str, about("`stop`, `tool_calls`, or if it was cut short `length` or `content_filter`.")
     ]
     usage: Annotated[ReportedUsage | None, about("Null if the provider reported none.")]
+    tool_calls: Annotated[
+        list[dict[str, Any]] | UnsetType,
+        about("In the shape of Chat Completions. Never in a result that must be QingLong's own."),
+    ] = UNSET
 
 
 class Reference(

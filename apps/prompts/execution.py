@@ -1,8 +1,10 @@
 """Running a prompt at most once: authenticate, replay or plan, take steps, settle."""
 
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, nullcontext
 from typing import NamedTuple
+
+import msgspec
 
 from apps.access.callers import Caller
 from apps.access.feature import require_ai_active
@@ -12,7 +14,7 @@ from apps.access.roles import Permission
 from apps.gateway.calls import Failure, Reply, UnexplainedFailure
 from apps.gateway.causes import reasoning_first_fix
 from apps.gateway.client import ProviderCall
-from apps.packages.answers import check_answer
+from apps.packages.answers import unless_fenced
 from apps.packages.choosing import chosen_from, queue_choice_query
 from apps.packages.publications import require_in_reach
 from apps.prompts.admission import Admitted, Overtaken
@@ -20,9 +22,11 @@ from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
 from apps.prompts.planning import Plan, plan_execution, wanted_by
 from apps.prompts.replay import confirm_replay
+from apps.prompts.replies import accept_reply
 from apps.prompts.requests import Interruptible, Request, Target
 from apps.prompts.results import Result
 from apps.prompts.retries import as_first_sent
+from apps.prompts.sealed_ids import loop_origin, open_ids
 from apps.prompts.settlement import record_lost_runs, settle_failure, settle_success
 from apps.prompts.statements import lookup_request
 from apps.prompts.status import is_overdue, latest_attempt
@@ -92,7 +96,14 @@ def execution(
     kept = settle_success(last.run, reply, last.price, last.plan.request)
     begun.note_answer()
     warning = _warning(last.plan, reply, is_kept=kept is not None)
-    yield Result(last.run, replayed=False, text=reply.text, kept=kept, warning=warning)
+    yield Result(
+        last.run,
+        replayed=False,
+        text=reply.text,
+        tool_calls=reply.tool_calls,
+        kept=kept,
+        warning=warning,
+    )
 
 
 def _begin(
@@ -134,7 +145,11 @@ def _begin(
 def _claim_or_replay(
     action: Action, request: Request, before_admitting: Callable[[Subject], None]
 ) -> Steps | Result:
-    target, wanted = request.target, wanted_by(request)
+    target, messages = request.target, request.conversation.messages
+    origins = open_ids(messages, target)
+    if (loop := loop_origin(messages, origins)) and not request.is_test:
+        request = msgspec.structs.replace(request, generation=loop.generation)
+    wanted = wanted_by(request)
     for _ in range(_MAX_LOOKS):
         choice_query = queue_choice_query(wanted)
         earlier = _look_back(request)
@@ -152,7 +167,7 @@ def _claim_or_replay(
         require_ai_active(action.decision)
         before_admitting(action.decision.subject)
         require_in_reach(action.decision, target.project_id, target.package_name)
-        plan = plan_execution(request, chosen_from(choice_query, wanted), reach)
+        plan = plan_execution(request, chosen_from(choice_query, wanted), reach, origins, loop)
         try:
             return Steps(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:
@@ -180,8 +195,10 @@ def _call_until_answered(
             try:
                 sending = _prepare_call(steps.current)
                 with interruptible(), closing(sending.pieces()) as pieces:
-                    yield from pieces
-                _check_reply(steps.current.plan, sending.reply)
+                    was_shown = yield from _shown(pieces, steps.current.plan)
+                accept_reply(sending.reply, steps.current)
+                if sending.reply.text and not was_shown:
+                    yield sending.reply.text
                 return sending.reply
             except Refusal as failure:
                 if isinstance(failure, UnexplainedFailure):
@@ -202,26 +219,19 @@ def _call_until_answered(
         raise
 
 
+def _shown(pieces: Iterator[str], plan: Plan) -> Generator[str, None, bool]:
+    """Return whether any piece was."""
+    piece = None
+    for piece in pieces if plan.call.output_schema is None else unless_fenced(pieces):
+        yield piece
+    return piece is not None
+
+
 def _prepare_call(step: Admitted) -> ProviderCall:
     key, route = open_key(step.binding), open_route(step.route)
     return ProviderCall(
         step.plan.call, key=key, route=route, deadline_at_ms=step.run.deadline_at_ms
     )
-
-
-def _check_reply(plan: Plan, reply: Reply) -> None:
-    """An answer that fails here was still paid for, and is never asked for again."""
-    limit, schema = plan.policy.max_total_tokens, plan.call.output_schema
-    try:
-        if reply.usage and reply.usage.total_tokens > limit:
-            message = f"The call used more than the {limit} tokens that the project allows for one."
-            raise Refusal(Reason.POLICY_REJECTED, message)
-        if schema is not None:
-            reply.text = check_answer(schema, reply.text)
-    except Refusal as unfit:
-        raise Failure(
-            unfit.reason, unfit.message, hint=unfit.hint, spent=Spent.YES, usage=reply.usage
-        ) from None
 
 
 def _how_to_find_the_cause(plan: Plan) -> Hint:

@@ -1,5 +1,6 @@
 """Cutting a prompt's longest value, when the prompt is too long."""
 
+from apps.packages.media import is_data_url
 from apps.prompts.requests import Fit, Values
 
 # Of what would just fit, so that the answer has room too.
@@ -8,12 +9,12 @@ _SHORTEST_BYTES = 200
 
 
 def text_bytes(values: Values) -> int:
-    return sum(len(value.encode()) for value in values.values() if isinstance(value, str))
+    return sum(map(len, _texts(values).values()))
 
 
 def shorten(values: Values, fit: Fit, share_that_fits: float | None) -> Values | None:
     """Without a share, it halves the text. None if there is nothing left to cut."""
-    texts = {name: value.encode() for name, value in values.items() if isinstance(value, str)}
+    texts = _texts(values)
     if not texts:
         return None
     name = max(sorted(texts), key=lambda name: len(texts[name]))
@@ -24,6 +25,12 @@ def shorten(values: Values, fit: Fit, share_that_fits: float | None) -> Values |
     # Where other values are long too, this one does not give up everything for them.
     keep = max(size - excess, size * share / 2, _SHORTEST_BYTES)
     return values | {name: _cut(texts[name], fit, int(keep))}
+
+
+def _texts(values: Values) -> dict[str, bytes]:
+    """Part of an image is no use."""
+    texts = ((name, value) for name, value in values.items() if isinstance(value, str))
+    return {name: text.encode() for name, text in texts if not is_data_url(text)}
 
 
 def _cut(text: bytes, fit: Fit, size: int) -> str:

@@ -8,24 +8,26 @@ from django.db.models import QuerySet
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
+from apps.packages.messages import ToolCall
 from apps.prompts.models import KeptAnswer, Run
 from apps.prompts.operations import PurgeAnswers, Purged
 from apps.prompts.requests import Request
-from apps.secrets.encryption import encrypt
+from apps.secrets.encryption import Undecryptable, decrypt, encrypt
 from qinglong.core.clock import now_ms
 from qinglong.core.database import durable_transaction, truncate_write_ahead_log
-from qinglong.core.hints import suggest_in_project
+from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
 _PURGE_BATCH = 200
 
 
-def seal_answer(run: Run, request: Request, text: str) -> KeptAnswer:
+def seal_answer(run: Run, request: Request, text: str, tool_calls: list[ToolCall]) -> KeptAnswer:
     """Encrypt the answer of a run that has just ended. Settling stores it."""
     assert run.finished_at_ms is not None
     assert request.keep_ms is not None
-    content, digests = text.encode(), KeyringFile.DIGESTS.read()
+    content = msgspec.json.encode([text, tool_calls]) if tool_calls else text.encode()
+    digests = KeyringFile.DIGESTS.read()
     retention = msgspec.json.encode([request.retention_revision, request.keep_ms])
     kept = KeptAnswer(
         run=run,
@@ -36,6 +38,18 @@ def seal_answer(run: Run, request: Request, text: str) -> KeptAnswer:
     )
     kept.key_id, kept.ciphertext = encrypt(KeyringFile.OUTPUTS.read(), content, kept.context())
     return kept
+
+
+def open_answer(kept: KeptAnswer) -> tuple[str, list[ToolCall]]:
+    keyring = KeyringFile.OUTPUTS.read()
+    try:
+        content = decrypt(keyring, kept.key_id, bytes(kept.ciphertext), kept.context())
+    except Undecryptable:
+        message = "The kept answer cannot be decrypted: its row or its key has changed."
+        raise Refusal(Reason.UNAVAILABLE, message, hint=suggest("doctor")) from None
+    if kept.run.finish_reason == "tool_calls":
+        return msgspec.json.decode(content, type=tuple[str, list[ToolCall]])
+    return content.decode(), []
 
 
 def purge_answers(caller: Caller, asked: PurgeAnswers) -> Purged:

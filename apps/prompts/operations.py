@@ -85,6 +85,11 @@ class ListPrompts(ProjectOperation[Catalog]):
 class TypedParameter(CatalogParameter):
     type: Annotated[str, about("Its JSON type, such as `string` or `array`, or `any`.")]
     is_json: Annotated[bool, about("Whether a command line gives it as JSON, and not as text.")]
+    is_media: Annotated[bool, about("Whether it takes an image or a PDF, as a URL.")]
+
+    @property
+    def shown_type(self) -> str:
+        return "media" if self.is_media else self.type
 
 
 class RunnablePrompt(Output):
@@ -92,11 +97,19 @@ class RunnablePrompt(Output):
     name: Annotated[str, about("Its name for people.")]
     description: Annotated[str | None, about("What its author says of it.")]
     parameters: Annotated[list[TypedParameter], about("In the order of their names.")]
+    input_schema: Annotated[dict[str, Any], about("The JSON Schema of its parameters.")]
+    output_schema: Annotated[
+        dict[str, Any] | None, about("That of its answer, without descriptions. Null for text.")
+    ]
+    tools: Annotated[list[str], about("The author's tools, which a caller must be able to run.")]
+    caller_tools: Annotated[list[str], about("Those that a caller may define: any, with `*`.")]
 
     def declared_parameters(self) -> list[Parameter]:
         """As much of them as a command line needs to read its values."""
         return [
-            Parameter(name=each.name, required=each.required, is_json=each.is_json)
+            Parameter(
+                name=each.name, required=each.required, is_json=each.is_json, is_media=each.is_media
+            )
             for each in self.parameters
         ]
 
@@ -119,7 +132,7 @@ class ListRunnablePrompts(Listing[RunnablePrompts]):
             [
                 prompt.target,
                 ", ".join(
-                    f"{each.name}{'' if each.required else '?'}: {each.type}"
+                    f"{each.name}{'' if each.required else '?'}: {each.shown_type}"
                     for each in prompt.parameters
                 ),
                 prompt.description,

@@ -11,14 +11,12 @@ from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.access.roles import Permission, Role
+from apps.prompts.keeping import open_answer
 from apps.prompts.models import KeptAnswer, Run
 from apps.prompts.operations import KeptResult, ReadAnswer
 from apps.prompts.results import Result, reference_to
 from apps.prompts.status import about_run, find_run, is_visible
-from apps.secrets.encryption import Undecryptable, decrypt
 from qinglong.core.clock import now_ms
-from qinglong.core.hints import suggest
-from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 
@@ -82,7 +80,8 @@ def _read(action: Action, find: Callable[[], KeptAnswer | None]) -> Result:
         if kept.run.identity_id != decision.subject.id and not decision.role.covers(Role.ADMIN):
             message = "A kept answer is for whoever asked for it, and for admins and owners."
             raise Denial("not_the_requester", message)
-        return Result(kept.run, replayed=True, text=_decrypt(kept), kept=kept)
+        text, tool_calls = open_answer(kept)
+        return Result(kept.run, replayed=True, text=text, tool_calls=tool_calls, kept=kept)
 
 
 def _as_kept(result: Result) -> KeptResult:
@@ -90,12 +89,3 @@ def _as_kept(result: Result) -> KeptResult:
     assert reference
     assert answer
     return KeptResult(reference, answer, result.full_warning or UNSET)
-
-
-def _decrypt(kept: KeptAnswer) -> str:
-    keyring = KeyringFile.OUTPUTS.read()
-    try:
-        return decrypt(keyring, kept.key_id, bytes(kept.ciphertext), kept.context()).decode()
-    except Undecryptable:
-        message = "The kept answer cannot be decrypted: its row or its key has changed."
-        raise Refusal(Reason.UNAVAILABLE, message, hint=suggest("doctor")) from None

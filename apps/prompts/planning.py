@@ -1,23 +1,31 @@
 """Planning an execution, from stored authority alone."""
 
+from contextlib import suppress
+
 import msgspec
 
 from apps.access.reach import Reach
 from apps.gateway.calls import Call
 from apps.packages import publications
 from apps.packages.choosing import Wanted
-from apps.packages.content import Message, Package, Prompt, Sampling
+from apps.packages.content import Package, Prompt
+from apps.packages.media import with_checked_media
+from apps.packages.messages import Message
 from apps.packages.models import State
 from apps.packages.operations import GRADER_ID, LIVE
 from apps.packages.publications import Current
 from apps.packages.rendering import render
+from apps.packages.rules import input_too_large
+from apps.packages.turns import Turn, read_turn
+from apps.prompts import model_settings
 from apps.prompts.fitting import shorten, text_bytes
 from apps.prompts.requests import Fit, Request, Values, prompt_in
 from apps.prompts.retries import retry_digest
-from apps.providers.manifest import DEFAULT_OUTPUT_TOKENS, Manifest, Policy, read_manifest
+from apps.prompts.sealed_ids import Origin, as_provider_knows
+from apps.prompts.tools import offered_tools, tool_choice
+from apps.providers.manifest import Manifest, Policy, Provider, read_manifest
 from apps.providers.models import Outage
 from apps.providers.routing import Choice, allowed_choices, choose, project_policy
-from qinglong.core.hints import suggest_in_project
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
@@ -29,7 +37,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     publication: Current
     package: Package
     prompt: Prompt
-    values: Values
+    turn: Turn
+    # Of the tool calls among the caller's messages, by id, and of the loop that they go on with.
+    origins: dict[str, Origin]
+    loop: Origin | None
     # The model that was asked for, and then the fallbacks that the project may use.
     choices: list[Choice]
     digest_key_id: int
@@ -46,6 +57,10 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
 
     def __repr__(self) -> str:
         return f"Plan({self.request.request_id})"
+
+    @property
+    def values(self) -> Values:
+        return self.turn.values
 
     @property
     def choice(self) -> Choice:
@@ -70,11 +85,18 @@ def wanted_by(request: Request) -> Wanted:
     )
 
 
-def plan_execution(request: Request, publication: Current, reach: Reach) -> Plan:
+def plan_execution(
+    request: Request,
+    publication: Current,
+    reach: Reach,
+    origins: dict[str, Origin],
+    loop: Origin | None,
+) -> Plan:
     target = request.target
     package, prompt = _active_prompt(request, publication, reach)
     # First, since a pipe may take hours, and the policy may change meanwhile.
     values = request.values(lambda: prompt.parameters)
+    turn = read_turn(prompt.parameters, values, request.conversation.messages)
     manifest = read_manifest()
     policy = project_policy(manifest, target.project_id)
     if request.keep_ms is not None:
@@ -83,30 +105,41 @@ def plan_execution(request: Request, publication: Current, reach: Reach) -> Plan
         manifest, policy, provider=request.provider, model=request.model, prompt_model=prompt.model
     )
     if prompt.locked:
-        _check_lock(request, prompt, manifest, policy, Choice(provider.name, model))
-    sent_values, messages = _render_within(policy, package, prompt, values, request.fit)
+        model_settings.check_lock(request, prompt, manifest, policy, Choice(provider.name, model))
+    provider, model = (pinned := _loop_choice(request, loop, manifest, policy)) or (provider, model)
+    _check_schemas_fit(request, policy)
+    tools, wish = offered_tools(request, prompt), model_settings.callers_format(request, prompt)
+    sent_values, messages = _render_within(policy, package, prompt, turn, request.fit)
     call = Call(
         provider=provider,
         model=model,
-        messages=messages,
-        max_output_tokens=_token_limit(request, prompt, policy),
+        messages=as_provider_knows(messages, origins, provider, model, loop),
+        max_output_tokens=model_settings.token_limit(request, prompt, policy),
         max_output_bytes=policy.max_output_bytes,
         temperature=prompt.temperature if request.temperature is None else request.temperature,
-        sampling=prompt.sampling or Sampling(),
-        output_schema=prompt.output_schema,
+        sampling=model_settings.sampling(request, prompt),
+        needs_stops=bool(request.sampling.stop_sequences),
+        output_schema=wish.schema if wish else prompt.output_schema,
+        is_schema_strict=bool(wish and wish.strict),
         stream=request.stream,
+        tools=tools,
+        tool_choice=tool_choice(request, prompt, tools),
+        allows_parallel_calls=request.conversation.allows_parallel_calls,
     )
     keys = KeyringFile.DIGESTS.read()
     request_digest = keys.mac(request.fingerprint(values), keys.active)
     settings = [provider.name, model, call.max_output_tokens, call.temperature, policy.revision]
     planned = msgspec.json.encode(["plan@v1", request_digest, publication.digest, *settings])
-    fallbacks = allowed_choices(manifest, policy, _fallback_names(request, prompt, policy))
+    names = [] if pinned else _fallback_names(request, prompt, policy)
+    fallbacks = allowed_choices(manifest, policy, names)
     return Plan(
         request=request,
         publication=publication,
         package=package,
         prompt=prompt,
-        values=values,
+        turn=turn,
+        origins=origins,
+        loop=loop,
         choices=list(dict.fromkeys([Choice(provider.name, model), *fallbacks])),
         policy=policy,
         call=call,
@@ -123,13 +156,14 @@ def plan_step(plan: Plan, choice: Choice, values: Values, probe: Outage | None =
     request, manifest = plan.request, read_manifest()
     policy = project_policy(manifest, request.target.project_id)
     provider, model = choose(manifest, policy, provider=choice.provider, model=choice.model)
-    values, messages = _render_within(policy, plan.package, plan.prompt, values, request.fit)
+    turn = msgspec.structs.replace(plan.turn, values=values)
+    values, messages = _render_within(policy, plan.package, plan.prompt, turn, request.fit)
     call = msgspec.structs.replace(
         plan.call,
         provider=provider,
         model=model,
-        messages=messages,
-        max_output_tokens=_token_limit(request, plan.prompt, policy),
+        messages=as_provider_knows(messages, plan.origins, provider, model, plan.loop),
+        max_output_tokens=model_settings.token_limit(request, plan.prompt, policy),
         max_output_bytes=policy.max_output_bytes,
     )
     return msgspec.structs.replace(plan, policy=policy, call=call, sent_values=values, probe=probe)
@@ -141,34 +175,39 @@ def _fallback_names(request: Request, prompt: Prompt, policy: Policy) -> list[st
     return policy.fallback if prompt.fallback is None else prompt.fallback
 
 
-def _check_lock(
-    request: Request, prompt: Prompt, manifest: Manifest, policy: Policy, asked_for: Choice
-) -> None:
-    """A client may repeat the prompt's own settings, as many must."""
-    provider, model = choose(manifest, policy, prompt_model=prompt.model)
-    is_changed = {
-        "model": asked_for != (provider.name, model),
-        "token limit": request.max_output_tokens not in (None, _own_token_limit(prompt, policy)),
-        "temperature": request.temperature not in (None, prompt.temperature),
-    }
-    if changed := [name for name, differs in is_changed.items() if differs]:
-        message = f"Prompt {request.target} is locked: a caller cannot change its {changed[0]}."
-        raise Refusal(Reason.POLICY_REJECTED, message, hint=f"Leave the {changed[0]} out.")
-
-
 def _render_within(
-    policy: Policy, package: Package, prompt: Prompt, values: Values, fit: Fit | None
+    policy: Policy, package: Package, prompt: Prompt, turn: Turn, fit: Fit | None
 ) -> tuple[Values, list[Message]]:
     while True:
         try:
-            return values, render(package, prompt, values, max_bytes=policy.max_input_bytes)
+            messages = render(package, prompt, turn, max_bytes=policy.max_input_bytes)
         except Refusal as refusal:
             if not fit or refusal.reason is not Reason.INPUT_TOO_LARGE:
                 raise
-            share = min(1, policy.max_input_bytes / max(1, text_bytes(values)))
-            if (shorter := shorten(values, fit, share)) is None:
+            share = min(1, policy.max_input_bytes / max(1, text_bytes(turn.values)))
+            if (shorter := shorten(turn.values, fit, share)) is None:
                 raise
-            values = shorter
+            turn = msgspec.structs.replace(turn, values=shorter)
+        else:
+            return turn.values, with_checked_media(messages)
+
+
+def _loop_choice(
+    request: Request, loop: Origin | None, manifest: Manifest, policy: Policy
+) -> tuple[Provider, str] | None:
+    """A tool loop stays with its model, unless the caller or the policy now says otherwise."""
+    if loop and not (request.provider or request.model):
+        with suppress(Refusal):
+            return choose(manifest, policy, provider=loop.provider, model=loop.model)
+    return None
+
+
+def _check_schemas_fit(request: Request, policy: Policy) -> None:
+    schemas = msgspec.json.encode([request.conversation.tools, request.answer_format])
+    if (request.conversation.tools or request.answer_format) and len(
+        schemas
+    ) > policy.max_input_bytes:
+        raise input_too_large(policy.max_input_bytes)
 
 
 def _active_prompt(request: Request, current: Current, reach: Reach) -> tuple[Package, Prompt]:
@@ -184,18 +223,3 @@ def _active_prompt(request: Request, current: Current, reach: Reach) -> tuple[Pa
 
         return package, grader_prompt()
     return package, prompt_in(package, target, reach)
-
-
-def _own_token_limit(prompt: Prompt, policy: Policy) -> int:
-    return prompt.max_output_tokens or min(DEFAULT_OUTPUT_TOKENS, policy.max_output_tokens)
-
-
-def _token_limit(request: Request, prompt: Prompt, policy: Policy) -> int:
-    limit = request.max_output_tokens or _own_token_limit(prompt, policy)
-    if limit > policy.max_output_tokens:
-        raise Refusal(
-            Reason.POLICY_REJECTED,
-            f"The project allows {policy.max_output_tokens} output tokens, not {limit}.",
-            hint=suggest_in_project("provider policy --max-output-tokens", limit),
-        )
-    return limit

@@ -8,7 +8,8 @@ from typing import Any, Literal
 import msgspec
 
 from apps.access.reach import Reach
-from apps.packages.content import Package, Parameter, Prompt
+from apps.packages.content import Package, Parameter, Prompt, Sampling
+from apps.packages.messages import AnswerFormat, Conversation
 from apps.packages.operations import LABEL, LIVE
 from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from qinglong.core.hints import suggest_in_project
@@ -70,12 +71,17 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
     # A command line gives a function: only the declared parameters tell it how to read its
     # words, and whether to read stdin.
     parameters: Values | Callable[[Sequence[Parameter]], Values]
+    conversation: Conversation = Conversation()
     request_id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     trace_id: str | None = None
     provider: str | None = None
     model: str | None = None
     max_output_tokens: int | None = None
     temperature: float | None = None
+    sampling: Sampling = msgspec.field(default_factory=Sampling)
+    answer_format: AnswerFormat | None = None
+    # QingLong's results are closed, and have no field for them.
+    takes_tool_calls: bool = True
     timeout_ms: int = DEFAULT_TIMEOUT_MS
     keep_ms: int | None = None
     retention_revision: str | None = None
@@ -130,6 +136,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
         choices = [self.provider, self.model, self.max_output_tokens, temperature]
         output = [self.keep_ms, self.retention_revision]
         routing = [target.label, self.sticky_key, self.generation if self.is_test else None]
+        said = [self.conversation, msgspec.to_builtins(self.sampling), self.answer_format]
         sent = [
             "request@v1",
             target.project_id,
@@ -140,6 +147,7 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             output,
             *([self.fit] if self.fit else []),
             *([routing] if any(routing) else []),
+            *([said] if any(said) else []),
         ]
         return msgspec.json.encode(sent, order="sorted")
 

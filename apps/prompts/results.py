@@ -6,6 +6,8 @@ from typing import Literal
 import msgspec
 from msgspec import UNSET
 
+from apps.packages.chat_form import write_call
+from apps.packages.messages import ToolCall
 from apps.prompts.documents import Answer, ExecutionSummary, Reference, ReportedUsage
 from apps.prompts.models import KeptAnswer, Run, RunStatus
 from apps.prompts.operations import Executed, RunFacts
@@ -18,6 +20,7 @@ class Result(msgspec.Struct, frozen=True):
     replayed: bool
     # None on a replay, unless a kept answer has been read.
     text: str | None = None
+    tool_calls: list[ToolCall] = []
     kept: KeptAnswer | None = None
     # What the caller should know about an answer that is otherwise whole.
     warning: str | None = None
@@ -50,7 +53,8 @@ class Result(msgspec.Struct, frozen=True):
         run = self.run
         if self.text is None:
             return None
-        return Answer(run.provider, run.model, self.text, str(run.finish_reason), usage_of(run))
+        finish, calls = str(run.finish_reason), list(map(write_call, self.tool_calls))
+        return Answer(run.provider, run.model, self.text, finish, usage_of(run), calls or UNSET)
 
     def reference(self) -> Reference | None:
         return reference_to(self.kept) if self.kept else None

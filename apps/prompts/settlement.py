@@ -43,7 +43,7 @@ def settle_success(
     kept = None
     if request.keep_ms is not None:
         try:
-            kept = seal_answer(run, request, reply.text)
+            kept = seal_answer(run, request, reply.text, reply.tool_calls)
         except Refusal as fault:
             logger.warning("The answer to %s could not be kept. %s", run.request_id, fault.message)
     if not _store_patiently(run, PATIENCE_SECONDS, kept) or kept is None:

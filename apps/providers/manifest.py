@@ -65,7 +65,7 @@ class Provider(Document, kw_only=True):
     base_url: str
     allow_plaintext_loopback: bool
     max_response_bytes: Annotated[int, Meta(ge=1, le=MAX_RESPONSE_BYTES)]
-    api: Literal["openai", "anthropic", "azure"] = "openai"
+    api: Literal["openai", "anthropic", "azure", "responses"] = "openai"
     api_version: Annotated[str, Meta(pattern=r"\A[0-9]{4}-[0-9]{2}-[0-9]{2}\Z")] | None = None
     allow_http: bool = False
     models: list[ModelName] = []

@@ -33,7 +33,9 @@ def add_provider_options(parser: ArgumentParser, *, new: bool) -> None:
             "--add-model", action="extend", nargs="+", metavar="M", help="allow further models"
         )
     parser.add_argument(
-        "--api", choices=["openai", "anthropic", "azure"], help="its protocol (default: openai)"
+        "--api",
+        choices=["openai", "responses", "anthropic", "azure"],
+        help="its protocol (default: openai, which is Chat Completions)",
     )
     parser.add_argument("--api-version", metavar="DATE", help="Anthropic's (default: 2023-06-01)")
     parser.add_argument(

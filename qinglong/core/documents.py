@@ -13,6 +13,8 @@ from qinglong.core.refusals import invalid
 MAX_DEPTH = 32
 MAX_VALUES = 100_000
 MAX_BODY_BYTES = 4 * 1024 * 1024
+# With room for media, in base64.
+MAX_EXECUTION_BYTES = MAX_BODY_BYTES + 20 * 1024 * 1024
 
 # Where msgspec quotes what it was given.
 _QUOTED = re.compile(

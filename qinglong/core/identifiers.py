@@ -54,6 +54,7 @@ PARAMETER_NAME = Shape(
     r"[A-Za-z][A-Za-z0-9_.-]{0,63}",
     "1 to 64 letters, digits or . _ -, starting with a letter",
 )
+TOOL_NAME = Shape(r"[A-Za-z0-9_-]{1,64}", "1 to 64 letters, digits, _ or -")
 IDENTITY_NAME = Shape(
     r"[^\x00-\x1f\x7f-\x9f\ud800-\udfff]{1,255}",
     "1 to 255 characters, with no control character",

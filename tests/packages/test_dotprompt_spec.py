@@ -9,15 +9,15 @@ import pytest
 from ruamel.yaml import YAML
 
 from apps.packages.folders import read_folder
+from apps.packages.messages import Media, Message
 from apps.packages.rendering import render
+from apps.packages.turns import Turn
 from tests.support.site import CHECKOUT
 
 SPEC = Path(os.environ.get("QL3_TEST_SHARED", CHECKOUT.parent / "shared")) / "dotprompt-spec"
 
 # By file, or by file and suite: what the refusal must say.
 REFUSED = {
-    "history": "history is not supported",
-    "media": "helper media is not supported",
     "section": "helper section is not supported",
     "metadata/metadata_state": "Context variables such as @state",
     "metadata/metadata_context_variables": "Context variables such as @auth",
@@ -28,8 +28,6 @@ REFUSED = {
     "picoschema/named_schema_override_description": "add schemas/Foo.json",
     "picoschema/nested_named_schema": "add schemas/Foo.json",
 }
-# Its template is supported, but it expects a caller's earlier messages, which no door takes.
-NEEDS_HISTORY = "role/system_only_prompt"
 
 CASES = [
     (f"{path.stem}/{suite['name']}", suite, case)
@@ -43,6 +41,14 @@ pytestmark = pytest.mark.skipif(not CASES, reason=f"{SPEC} is absent: set QL3_TE
 
 def refusal_of(name):
     return REFUSED.get(name) or REFUSED.get(name.partition("/")[0])
+
+
+def as_ours(message):
+    parts = [
+        part.get("text") or Media(part["media"]["url"], part["media"].get("contentType"))
+        for part in message["content"]
+    ]
+    return Message(message["role"].replace("model", "assistant"), parts)
 
 
 def cases(*, refused):
@@ -59,31 +65,29 @@ def test_an_unsupported_feature_is_refused_by_name(author, name, suite, case):
 def test_a_case_gives_what_it_expects(author, name, suite, case):
     template, expect = suite["template"], case["expect"]
     values = case.get("data", {}).get("input", {})
-    expected = [
-        (each["role"].replace("model", "assistant"), each["content"][0]["text"])
-        for each in expect["messages"][: 1 if name == NEEDS_HISTORY else None]
-    ]
+    history = (suite.get("data", {}) | case.get("data", {})).get("messages", [])
+    expected = list(map(as_ours, expect["messages"]))
     # Here a file declares what the cases pass as options, or leave open with `this`.
     front = case.get("options")
     if "{{json this" in template:
         front = {"input": {"schema": dict.fromkeys(values, "any")}}
     if front:
         template = f"---\n{json.dumps(front)}\n---\n{template}"
-        expected = [(role, text.rstrip()) for role, text in expected]
+        expected = [Message(each.role, [each.text.rstrip()]) for each in expected]
     if not expected:
-        template, expected = template + "Body", [("user", "Body")]
+        template, expected = template + "Body", [Message("user", ["Body"])]
     author.write(template, **suite.get("partials", {}), **suite.get("resolverPartials", {}))
 
     package = read_folder(author.folder).package
     [prompt] = package.prompts
-    messages = render(package, prompt, values, max_bytes=1000)
+    messages = render(package, prompt, Turn(values, list(map(as_ours, history))), max_bytes=1000)
 
-    assert [(each.role, each.content) for each in messages] == expected
+    assert messages == expected
     assert prompt.output_schema == expect.get("output", {}).get("schema")
 
 
 def test_the_docs_give_the_count():
-    passing = sum(not refusal_of(name) and name != NEEDS_HISTORY for name, _, _ in CASES)
+    passing = sum(not refusal_of(name) for name, _, _ in CASES)
     page = (CHECKOUT / "docs/dotprompt.md").read_text()
 
     assert re.findall(r"Of the (\d+) cases .*?(\d+) pass", page, re.DOTALL) == [

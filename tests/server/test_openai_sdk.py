@@ -87,18 +87,18 @@ def test_an_idempotency_key_runs_the_model_once(sdk, provider):
     assert len(provider.calls) == 2
 
 
-def test_whatever_would_bypass_the_prompt_is_refused_by_name(sdk, provider):
+def test_what_cannot_be_honoured_is_refused_by_name(sdk, provider):
     image = {"id": "notes/digest", "variables": {"text": {"type": "input_image", "detail": "low"}}}
-    bypasses = {
-        "input": {"input": "Hi"},
-        "instructions": {"instructions": "Hi"},
-        "tools": {"tools": []},
+    refused = {
+        "previous_response_id": {"previous_response_id": "resp_1"},
+        "web_search": {"tools": [{"type": "web_search"}]},
+        "item_reference": {"input": [{"type": "item_reference", "id": "msg_1"}]},
         "store": {"store": True},
         "version": {"prompt": PROMPT | {"version": "1"}},
         "input_image": {"prompt": image},
     }
 
-    for name, fields in bypasses.items():
+    for name, fields in refused.items():
         with pytest.raises(openai.BadRequestError, match=name):
             sdk.responses.create(**{"prompt": PROMPT} | fields)
     with pytest.raises(openai.NotFoundError):

@@ -5,6 +5,7 @@ from functools import partial
 from typing import Any
 
 from django.conf import settings
+from msgspec import UNSET
 
 from apps.doors.command_files import reading
 from apps.doors.command_line.local import LocalBackend
@@ -62,7 +63,9 @@ def _result(backend: LocalBackend, command: reading.CommandFile) -> dict[str, An
 
 def _read_output(backend: LocalBackend, asked: ReadAnswer) -> dict[str, Any]:
     try:
-        return asked.document(backend.perform(asked))
+        kept = backend.perform(asked)
+        kept.result.tool_calls = UNSET  # QingLong's result is closed.
+        return asked.document(kept)
     except Refusal as refusal:
         if refusal.reason is not Reason.OUTPUT_NOT_FOUND:
             raise
@@ -83,6 +86,7 @@ def _execute(backend: LocalBackend, asked: reading.ExecuteRequest) -> dict[str, 
         timeout_ms=asked.timeout_ms,
         keep_ms=keep_ms,
         retention_revision=retention_revision,
+        takes_tool_calls=False,
     )
     return execute_from_shell(partial(backend.execute, bare_replay=True), request).document()
 

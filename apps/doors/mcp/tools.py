@@ -5,9 +5,9 @@ import logging
 import re
 import uuid
 from collections.abc import Callable, Sequence
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from importlib.metadata import version
-from typing import Any, Protocol, TypeVar
+from typing import Any, TypeVar
 
 import anyio
 import msgspec
@@ -15,12 +15,14 @@ from mcp import MCPError, types
 from mcp.server import Server
 from mcp.server.stdio import stdio_server
 
+from apps.packages.chat_form import read_conversation
 from apps.packages.content import Parameter
+from apps.prompts.documents import Answer
 from apps.prompts.operations import ListRunnablePrompts, RunnablePrompt
 from apps.prompts.options import ExecutingBackend
 from apps.prompts.requests import Request, Target, Values
 from qinglong.core.commands import whole_list
-from qinglong.core.documents import read_json
+from qinglong.core.documents import convert, read_json
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 # Neither a package's name nor a prompt's id can hold an underscore.
@@ -29,16 +31,13 @@ _SEPARATOR = "__"
 _MAX_NAME_LENGTH = 64
 _SHORTENED = re.compile(r".{55}_[0-9a-f]{8}")
 _REQUEST_ID_KEY = "qinglong/requestId"
+_MESSAGES_KEY, _TOOLS_KEY = "qinglong/messages", "qinglong/tools"
 
 T = TypeVar("T")
 
 
-class ThreadedBackend(ExecutingBackend, Protocol):
-    def finish_thread(self) -> None: ...
-
-
 class Tools:
-    def __init__(self, backend: ThreadedBackend) -> None:
+    def __init__(self, backend: ExecutingBackend) -> None:
         self._backend = backend
         self._project_id = backend.project_id
 
@@ -68,34 +67,40 @@ class Tools:
         self, context: object, call: types.CallToolRequestParams
     ) -> types.CallToolResult:
         try:
-            texts, failed = await self._in_thread(lambda: self._execute(call)), False
+            return await self._in_thread(lambda: self._execute(call))
         except Refusal as refusal:
-            texts, failed = [_describe(refusal)], True
-        return types.CallToolResult(
-            content=[types.TextContent(text=text) for text in texts], is_error=failed
-        )
+            return _result(_describe(refusal), is_error=True)
 
     def _runnable(self) -> list[RunnablePrompt]:
         asked = ListRunnablePrompts(project_id=self._project_id)
         return list(whole_list(self._backend, asked).prompts)
 
-    def _execute(self, call: types.CallToolRequestParams) -> list[str]:
+    def _execute(self, call: types.CallToolRequestParams) -> types.CallToolResult:
         package_name, _, prompt_id = self._in_full(call.name).partition(_SEPARATOR)
         if not prompt_id:
             raise Refusal(Reason.PROMPT_NOT_FOUND, "There is no such tool.")
-        request_id = (call.meta or {}).get(_REQUEST_ID_KEY, str(uuid.uuid4()))
+        meta = read_json(msgspec.json.encode(dict(call.meta or {})), "_meta")
+        said = convert(
+            {k: meta[k] for k in (_MESSAGES_KEY, _TOOLS_KEY) if k in meta},
+            dict[str, list[Any]],
+            "_meta",
+        )
+        request_id = meta.get(_REQUEST_ID_KEY, str(uuid.uuid4()))
         if not isinstance(request_id, str):
             raise invalid(f"{_REQUEST_ID_KEY} must be a string.")
         request = Request(
             target=Target(self._project_id, package_name, prompt_id),
             request_id=request_id,
             parameters=lambda declared: _as_declared(call.arguments or {}, declared),
+            conversation=read_conversation(said.get(_MESSAGES_KEY), said.get(_TOOLS_KEY)),
         )
         answer = self._backend.execute(request, lambda text: None, nullcontext).result
         if answer is None:
-            return [f"Request {request_id} already succeeded. Its answer was not kept."]
-        cut_short = answer.finish_reason != "stop"
-        return [answer.text, "(The answer was cut short.)"] if cut_short else [answer.text]
+            # Only an error may lack the structured result that a tool has promised.
+            tools = (_tool(each) for each in self._runnable() if each.target == str(request.target))
+            message = f"Request {request_id} already succeeded. Its answer was not kept."
+            return _result(message, is_error=any(tool.output_schema for tool in tools))
+        return _answered(answer)
 
     def _in_full(self, name: str) -> str:
         names = map(_full_name, self._runnable() if _SHORTENED.fullmatch(name) else [])
@@ -124,33 +129,49 @@ def _shortened(name: str) -> str:
 
 
 def _tool(prompt: RunnablePrompt) -> types.Tool:
-    # Values come as they do on a command line.
-    properties = {
-        each.name: {"type": "string", "description": each.description or each.name}
-        for each in prompt.parameters
-    }
+    # MCP's structured results are objects, and a prompt with tools may answer with a call.
+    schema = prompt.output_schema or {}
+    is_structured = schema.get("type") == "object" and not (prompt.tools or prompt.caller_tools)
     return types.Tool(
         name=_shortened(_full_name(prompt)),
         title=prompt.name,
         description=prompt.description or prompt.name,
-        input_schema={
-            "type": "object",
-            "properties": properties,
-            "required": [each.name for each in prompt.parameters if each.required],
-            "additionalProperties": False,
-        },
+        input_schema=prompt.input_schema,
+        output_schema=schema if is_structured else None,
+    )
+
+
+def _answered(answer: Answer) -> types.CallToolResult:
+    if answer.tool_calls:
+        calls = {"toolCalls": answer.tool_calls}
+        return _result(answer.text, msgspec.json.encode(calls).decode(), structured_content=calls)
+    value = _as_json_if_it_is(answer.text)
+    remark = "" if answer.finish_reason == "stop" else "(The answer was cut short.)"
+    return _result(
+        answer.text, remark, structured_content=value if isinstance(value, dict) else None
+    )
+
+
+def _result(*texts: str, **fields: Any) -> types.CallToolResult:
+    return types.CallToolResult(
+        content=[types.TextContent(text=text) for text in texts if text], **fields
     )
 
 
 def _as_declared(arguments: Values, declared: Sequence[Parameter]) -> Values:
+    """Models often write a list or a number as a string."""
     arguments = read_json(msgspec.json.encode(arguments), "The arguments")
     typed = {parameter.name for parameter in declared if parameter.is_json}
     return {
-        name: read_json(value, f"Parameter {name}")
-        if name in typed and isinstance(value, str)
-        else value
+        name: _as_json_if_it_is(value) if name in typed and isinstance(value, str) else value
         for name, value in arguments.items()
     }
+
+
+def _as_json_if_it_is(text: str) -> Any:
+    with suppress(Refusal):
+        return read_json(text, "The text")
+    return text
 
 
 def _describe(refusal: Refusal) -> str:

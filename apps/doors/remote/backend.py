@@ -14,10 +14,12 @@ from apps.access.tokens import Token, read_credential_file
 from apps.doors.remote.performing import perform_on
 from apps.doors.remote.server import NoAnswer, Server, checked_url
 from apps.doors.remote.stored_login import read_login
+from apps.packages.chat_form import write_conversation
 from apps.packages.content import Parameter
 from apps.prompts.operations import DescribePrompt, Executed
 from apps.prompts.requests import Interruptible, Request, Values
 from qinglong.core.commands import given
+from qinglong.core.documents import MAX_EXECUTION_BYTES
 from qinglong.core.hints import suggest
 from qinglong.core.identifiers import ID
 from qinglong.core.operations import Done, Operation
@@ -134,6 +136,7 @@ class RemoteBackend(ExitStack):
             testGeneration=request.generation,
             requestId=request.request_id,
             parameters=values,
+            **write_conversation(request.conversation),
             provider=request.provider,
             model=request.model,
             maxOutputTokens=request.max_output_tokens,
@@ -151,7 +154,9 @@ class RemoteBackend(ExitStack):
         )
         server = self._server
         try:
-            with server.request("POST", path, body=body, headers=accept) as response:
+            with server.request(
+                "POST", path, body=body, headers=accept, max_bytes=MAX_EXECUTION_BYTES
+            ) as response:
                 events = server.events_in(response)
                 while (event := next(events))[0] in listeners:
                     listeners[event[0]](server.decode(event[1], _Text).text)

@@ -64,12 +64,18 @@ class Server:
 
     @contextmanager
     def request(
-        self, method: str, path: str, *, body: object = None, headers: dict[str, str] | None = None
+        self,
+        method: str,
+        path: str,
+        *,
+        body: object = None,
+        headers: dict[str, str] | None = None,
+        max_bytes: int = MAX_BODY_BYTES,
     ) -> Iterator[HTTPResponse]:
         """Send it once, and yield a response whose status is 200."""
         content = None if body is None else msgspec.json.encode(body)
-        if content and len(content) > MAX_BODY_BYTES:
-            message = f"A server takes a request of at most {MAX_BODY_BYTES} bytes."
+        if content and len(content) > max_bytes:
+            message = f"A server takes a request of at most {max_bytes} bytes."
             raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less, or run it on the host.")
         headers = self._headers | {"content-type": "application/json"} | (headers or {})
         request = urllib.Request(self.url + path, content, headers, method=method)

@@ -19,6 +19,8 @@ from qinglong.core.documents import (
 from qinglong.core.refusals import Reason, Refusal
 
 BODY_TIMEOUT_SECONDS = 10
+# So that a photo can come over a slow line.
+_SLOWEST_BYTES_PER_SECOND = 256 * 1024
 
 T = TypeVar("T")
 
@@ -27,9 +29,9 @@ def has_body(request: HttpRequest) -> bool:
     return _declared_bytes(request) > 0 or "HTTP_TRANSFER_ENCODING" in request.META
 
 
-def read_body(request: HttpRequest, shape: type[T]) -> T:
+def read_body(request: HttpRequest, shape: type[T], *, max_bytes: int = MAX_BODY_BYTES) -> T:
     """Call it once the caller is known, with no transaction open."""
-    content = read_bytes(request)
+    content = read_bytes(request, max_bytes)
     try:
         value = read_json(content, "The body")
     except Refusal as refusal:
@@ -37,27 +39,26 @@ def read_body(request: HttpRequest, shape: type[T]) -> T:
     return convert(value, shape, "The body")
 
 
-def read_bytes(request: HttpRequest) -> bytes:
+def read_bytes(request: HttpRequest, max_bytes: int = MAX_BODY_BYTES) -> bytes:
     if request.META.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
         raise http_refusal(415, "unsupported_content_encoding", "The body must not be compressed.")
     if request.content_type != "application/json":
         hint = "Send the header Content-Type: application/json"
         raise http_refusal(415, "unsupported_content_type", "The body must be JSON.", hint=hint)
-    if _declared_bytes(request) > MAX_BODY_BYTES:
-        raise _too_large(f"is larger than {MAX_BODY_BYTES} bytes")
+    if _declared_bytes(request) > max_bytes:
+        raise _too_large(f"is larger than {max_bytes} bytes")
     release_connection()
-    late = http_refusal(
-        408, "request_timeout", f"The body took over {BODY_TIMEOUT_SECONDS} seconds."
-    )
+    seconds = BODY_TIMEOUT_SECONDS + _declared_bytes(request) // _SLOWEST_BYTES_PER_SECOND
+    late = http_refusal(408, "request_timeout", f"The body took over {seconds} seconds.")
     try:
-        with gevent.Timeout(BODY_TIMEOUT_SECONDS, late):
+        with gevent.Timeout(seconds, late):
             # Django's own stream takes a chunked body for an empty one.
             stream = request if _declared_bytes(request) else request.META["wsgi.input"]
-            content: bytes = stream.read(MAX_BODY_BYTES + 1 if has_body(request) else 0)
+            content: bytes = stream.read(max_bytes + 1 if has_body(request) else 0)
     except (OSError, ParseException):
         raise http_refusal(400, "invalid_content_length", "The body was cut short.") from None
-    if len(content) > MAX_BODY_BYTES:
-        raise _too_large(f"is larger than {MAX_BODY_BYTES} bytes")
+    if len(content) > max_bytes:
+        raise _too_large(f"is larger than {max_bytes} bytes")
     if has_too_many_values(content.decode(json.detect_encoding(content), "replace")):
         raise _too_large(f"holds more than {MAX_VALUES} JSON values")
     return content

@@ -5,6 +5,7 @@ from typing import Annotated, Any, Literal
 from msgspec import UNSET, Meta
 
 from apps.doors.output_modes import OutputMode
+from apps.packages.chat_form import read_conversation
 from apps.packages.operations import MAX_GENERATION, PackageName
 from apps.prompts.documents import (
     AnswerOrNone,
@@ -32,6 +33,12 @@ Keep = Annotated[str | None, about("Keep the answer, for 1h to 365d, so that a r
 ChosenModel = Annotated[str | None, about("In place of the prompt's or the project's model.")]
 TokenLimit = Annotated[int | None, about("The most tokens that the answer may take.")]
 Temperature = Annotated[float | None, about("From 0 to 2. None is sent unless somebody chose one.")]
+Fitting = Annotated[
+    Fit | None, about("If the prompt is too long, keep this end of its longest value.")
+]
+StickyKey = Annotated[
+    str | None, about("One key always falls on the same side of a canary. It is not stored.")
+]
 Available = Annotated[Literal["available"], about("Always `available`.")]
 
 
@@ -39,6 +46,18 @@ class RequestOptions(Document, kw_only=True):
     parameters: Annotated[
         dict[str, Any], about("The prompt's values, by name.", {"log": "disk full"})
     ] = {}
+    messages: Annotated[
+        list[dict[str, Any]],
+        about(
+            "A conversation, as Chat Completions has it. The last question fills a missing value."
+        ),
+    ] = []
+    tools: Annotated[
+        list[dict[str, Any]], about("Functions that the prompt lets you define, in the same form.")
+    ] = []
+    tool_choice: Annotated[
+        str | dict[str, Any] | None, about("`auto`, `none`, `required`, or one function.")
+    ] = None
     request_id: Annotated[
         str | None, about("One id runs the model at most once. Or send Idempotency-Key.")
     ] = None
@@ -51,14 +70,10 @@ class RequestOptions(Document, kw_only=True):
     temperature: Temperature = None
     timeout_ms: Annotated[int, about("For the whole call. At most 600000.")] = DEFAULT_TIMEOUT_MS
     keep: Keep = None
-    fit: Annotated[
-        Fit | None, about("If the prompt is too long, keep this end of its longest value.")
-    ] = None
+    fit: Fitting = None
     fallback: Annotated[bool, about("False keeps the call from going to a fallback.")] = True
     label: Annotated[str | None, about("The label to run. `live` if absent.")] = None
-    sticky_key: Annotated[
-        str | None, about("One key always falls on the same side of a canary. It is not stored.")
-    ] = None
+    sticky_key: StickyKey = None
 
     def settings(self) -> dict[str, Any]:
         """As fields of a Request."""
@@ -74,7 +89,8 @@ class RequestOptions(Document, kw_only=True):
             "sticky_key",
         )
         keep_ms = None if self.keep is None else parse_duration_ms(self.keep)
-        renamed = {"keep_ms": keep_ms, "may_fall_back": self.fallback}
+        conversation = read_conversation(self.messages, self.tools, self.tool_choice)
+        renamed = {"keep_ms": keep_ms, "may_fall_back": self.fallback, "conversation": conversation}
         return {name: getattr(self, name) for name in names} | renamed
 
 

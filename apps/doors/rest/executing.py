@@ -20,6 +20,7 @@ from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result, run_ids
 from qinglong.core.commands import given
+from qinglong.core.documents import MAX_EXECUTION_BYTES
 from qinglong.core.fields import about
 from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Refusal, Spent, invalid
@@ -101,8 +102,11 @@ class ExecuteView(ExecutingView):
         return with_headers(json_response(self._response(result)), result)
 
     def _read_request(self, target: Target) -> Request:
-        self._body = body = read_body(self.request._request, ExecutionRequest)
+        self._body = body = read_body(
+            self.request._request, ExecutionRequest, max_bytes=MAX_EXECUTION_BYTES
+        )
         fields = body.settings() | identify(self, body.request_id)
+        fields["takes_tool_calls"] = body.schema is None
         if body.output is not None:
             if body.keep is not None:
                 raise invalid("Give either keep or output, not both.")

@@ -1,9 +1,8 @@
 """The hand-written routes, under /api/v3/projects/{project_id}/. This loads the gateway."""
 
-from django.urls import path
+from django.urls import include, path
 
 from apps.doors.rest.executing import ExecuteView
-from apps.doors.rest.openai import ResponsesView
 from apps.doors.rest.reading import ArtifactView, OutputView, StatusView
 from apps.doors.rest.runs import RunView
 
@@ -12,7 +11,7 @@ _EXECUTIONS = "packages/<package_name>/prompts/<prompt_id>/executions"
 urlpatterns = [
     path(_EXECUTIONS, ExecuteView.as_view(), name="execute"),
     path("executions", RunView.as_view(), name="run"),
-    path("openai/v1/responses", ResponsesView.as_view(), name="openai"),
+    path("openai/v1/", include("apps.doors.openai.urls")),
     path(f"{_EXECUTIONS}/<request_id>", StatusView.as_view(), name="status"),
     path(f"{_EXECUTIONS}/<request_id>/output", OutputView.as_view(), name="output"),
     path(

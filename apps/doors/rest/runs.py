@@ -16,6 +16,7 @@ from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
 from qinglong.core.commands import given
+from qinglong.core.documents import MAX_EXECUTION_BYTES
 
 
 class RunView(ExecutingView):
@@ -46,7 +47,7 @@ class RunView(ExecutingView):
         return with_headers(json_response(result.executed()), result)
 
     def _read_request(self, project_id: str) -> Request:
-        body = read_body(self.request._request, RunRequest)
+        body = read_body(self.request._request, RunRequest, max_bytes=MAX_EXECUTION_BYTES)
         has_key = "idempotency-key" in self.request.headers
         chosen = identify(self, body.request_id) if has_key else given(request_id=body.request_id)
         target = Target.named(project_id, body.target).labelled(body.label)

@@ -82,7 +82,7 @@ class EventStream(StreamingHttpResponse):
             self._maker.throw()
 
 
-def event(name: str, document: object) -> bytes:
+def event(name: str | None, document: object) -> bytes:
     # Clients that split lines as Python does would break a JSON string at these three.
     data = msgspec.json.encode(document).decode().translate(_LINE_BREAKS)
-    return f"event: {name}\ndata: {data}\n\n".encode()
+    return (f"event: {name}\ndata: {data}\n\n" if name else f"data: {data}\n\n").encode()

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from apps.gateway.calls import Call, Reply
+from apps.gateway.events import Event
 from apps.providers.manifest import Provider
 
 
@@ -14,13 +15,14 @@ class Protocol(typing.Protocol):
 
     def headers(self, provider: Provider, key: str | None) -> dict[str, str]: ...
 
-    def body(self, call: Call) -> dict[str, Any]: ...
+    def body(self, call: Call) -> dict[str, Any]:
+        """Raises a Failure that has spent nothing, for what the protocol cannot carry."""
 
-    def read_whole(self, body: str, reply: Reply) -> str:
-        """Return the answer's text, and note all else in `reply`."""
+    def read_whole(self, body: str, reply: Reply) -> Iterator[Event]:
+        """Yield what the model wrote, and note all else in `reply`."""
 
-    def read_stream(self, events: Iterable[str], reply: Reply) -> Iterator[str]:
-        """The same from a stream's events. It sets `reply.finish` only if the answer has ended."""
+    def read_stream(self, chunks: Iterable[str], reply: Reply) -> Iterator[Event]:
+        """The same from a stream. It sets `reply.finish` only if the answer has ended."""
 
 
 def protocol_named(api: str) -> Protocol:

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from typing import Any
 
 import msgspec
@@ -15,10 +16,11 @@ from apps.gateway.calls import (
     known_usage,
     with_user_message,
 )
+from apps.gateway.events import Event, StatePiece, ToolCallPiece
 from apps.gateway.finishes import finish_named
 from apps.gateway.protocols import structured
 from apps.gateway.vendors import structured_mode
-from apps.packages.content import Message
+from apps.packages.messages import Media, Message, Part, ToolCall, ToolResult
 from apps.providers.manifest import Provider
 from qinglong.core.hints import suggest
 from qinglong.core.refusals import Reason, Spent
@@ -32,12 +34,22 @@ _MAX_OPTIONAL_FIELDS = 24
 _MAX_UNIONS = 16
 
 
+_TOOL_CHOICES = {"auto": "auto", "none": "none", "required": "any"}
+
+
 class _Block(msgspec.Struct):
     """A block of content, or an event's delta."""
 
     type: str = ""
     text: str = ""
     stop_reason: str | None = None
+    id: str | None = None
+    name: str | None = None
+    input: Any = None
+    partial_json: str | None = None
+    thinking: str | None = None
+    signature: str | None = None
+    data: Any = None
 
 
 class _Message(msgspec.Struct):
@@ -50,6 +62,8 @@ class _Message(msgspec.Struct):
     usage: Any = None
     error: Any = None
     message: "_Message | None" = None
+    index: int = 0
+    content_block: _Block | None = None
     delta: _Block | None = None
 
 
@@ -86,34 +100,36 @@ def body(call: Call) -> dict[str, Any]:
         else:
             messages = structured.with_schema_in_words(call)
     messages = with_user_message(messages)
-    if system := [message.content for message in messages if message.role == "system"]:
+    if system := [message.text for message in messages if message.role == "system"]:
         fields["system"] = "\n\n".join(system)
-    *earlier, last = (message for message in messages if message.role != "system")
-    if last.role == "assistant":  # It refuses white space at the end of an answer to continue.
-        last = Message(last.role, last.content.rstrip())
-    fields["messages"] = [*earlier, last]
+    fields["messages"] = _turns([message for message in messages if message.role != "system"])
+    if call.tools:
+        fields |= _tool_fields(call)
     if call.temperature is not None and options.temperature:
         _check_takes_temperature(call.provider)
         fields["temperature"] = call.temperature
     return fields
 
 
-def read_whole(body: str, reply: Reply) -> str:
+def read_whole(body: str, reply: Reply) -> Iterator[Event]:
     message = _decode(body, reply)
     if message.content is None:
         raise bad_reply("holds no answer")
     _note(reply, message.model, message.stop_reason, _counts(message))
-    return "".join(block.text for block in message.content if block.type == "text")
+    for index, block in enumerate(message.content):
+        yield from _events_in(block, index)
 
 
-def read_stream(events: Iterable[str], reply: Reply) -> Iterator[str]:
+def read_stream(chunks: Iterable[str], reply: Reply) -> Iterator[Event]:
     model, counts = None, {}
-    for event in (_decode(source, reply) for source in events):
+    for event in (_decode(chunk, reply) for chunk in chunks):
         if event.type == "message_start" and event.message:
             model, counts = event.message.model, _counts(event.message)
+        elif event.type == "content_block_start" and event.content_block:
+            yield from _events_in(event.content_block, event.index)
         elif event.type == "content_block_delta" and event.delta:
             reply.has_begun = True
-            yield event.delta.text if event.delta.type == "text_delta" else ""
+            yield from _events_in(event.delta, event.index)
         elif event.type == "message_delta" and event.delta:
             # The counts are cumulative, and the opening one for output is only a placeholder.
             counts = counts | {"output_tokens": None} | _counts(event)
@@ -121,6 +137,92 @@ def read_stream(events: Iterable[str], reply: Reply) -> Iterator[str]:
         elif event.type == "message_stop":
             reply.finish = reply.finish or "stop"
             return
+
+
+def _turns(messages: list[Message]) -> list[dict[str, Any]]:
+    turns: list[dict[str, Any]] = []
+    for are_results, group in groupby(messages, lambda message: message.role == "tool"):
+        if are_results:  # Those of one turn's calls go in one message.
+            results = [_block(part) for message in group for part in message.parts]
+            turns.append({"role": "user", "content": results})
+        else:
+            turns += ({"role": message.role, "content": _content(message)} for message in group)
+    # It refuses a blank message, and white space at the end of an answer to continue.
+    turns = [turn for turn in turns if turn["content"]]
+    if turns and turns[-1]["role"] == "assistant" and isinstance(turns[-1]["content"], str):
+        turns[-1]["content"] = turns[-1]["content"].rstrip()
+    return turns
+
+
+def _content(message: Message) -> str | list[dict[str, Any]]:
+    if len(message.only(str)) == len(message.parts):
+        return message.text if message.text.strip() else ""
+    # The thinking must come back in its order, so the text that lay among it is there too.
+    state = [block for call in message.only(ToolCall) for block in call.state.before]
+    has_text = any(block.get("type") == "text" for block in state)
+    blocks: list[dict[str, Any]] = []
+    for part in message.parts:
+        if isinstance(part, ToolCall):
+            blocks += [*part.state.before, _block(part)]
+        elif not (isinstance(part, str) and has_text):
+            blocks.append(_block(part))
+    if state and not has_text:  # A message that has thinking must begin with it.
+        blocks.sort(key=lambda block: block.get("type") == "text")
+    return [block for block in blocks if block.get("text", "-").strip()]
+
+
+def _block(part: Part) -> dict[str, Any]:
+    match part:
+        case ToolCall():
+            arguments = msgspec.Raw(part.arguments)
+            return {"type": "tool_use", "id": part.id, "name": part.name, "input": arguments}
+        case ToolResult():
+            return {"type": "tool_result", "tool_use_id": part.call_id, "content": part.text}
+        case Media():
+            inline = {"type": "base64", "media_type": part.content_type, "data": part.base64}
+            source = inline if part.is_inline else {"type": "url", "url": part.url}
+            return {"type": "document" if part.is_pdf else "image", "source": source}
+    return {"type": "text", "text": part}
+
+
+def _tool_fields(call: Call) -> dict[str, Any]:
+    tools = [
+        {"name": tool.name, "input_schema": tool.parameters}
+        | ({"description": tool.description} if tool.description else {})
+        for tool in call.tools
+    ]
+    mode, name = call.tool_choice.mode, call.tool_choice.name
+    choice: dict[str, Any] = (
+        {"type": "tool", "name": name} if name else {"type": _TOOL_CHOICES[mode]}
+    )
+    if not call.allows_parallel_calls and mode != "none":
+        choice["disable_parallel_tool_use"] = True
+    return {"tools": tools, "tool_choice": choice}
+
+
+def _events_in(block: _Block, index: int) -> Iterator[Event]:
+    match block.type:
+        case "text":
+            yield StatePiece(index, {"type": "text", "text": block.text}, is_needed=False)
+            yield block.text
+        case "text_delta":
+            yield StatePiece(index, {"text": block.text}, is_needed=False)
+            yield block.text
+        case "thinking":
+            texts = {"thinking": block.thinking or "", "signature": block.signature or ""}
+            yield StatePiece(index, {"type": "thinking", **texts})
+        case "thinking_delta":
+            yield StatePiece(index, {"thinking": block.thinking or ""})
+        case "signature_delta":
+            yield StatePiece(index, {"signature": block.signature or ""})
+        case "redacted_thinking":
+            yield StatePiece(index, {"type": "redacted_thinking", "data": block.data})
+        case "tool_use":
+            # In a stream the input is empty here, and follows as text.
+            arguments = msgspec.json.encode(block.input).decode() if block.input else None
+            yield ToolCallPiece(index, block.id, block.name, arguments)
+        case "input_json_delta":
+            yield ToolCallPiece(index, arguments=block.partial_json)
 
 
 def _as_it_takes(schema: dict[str, Any]) -> dict[str, Any] | None:

@@ -6,10 +6,20 @@ from urllib.parse import urlsplit
 
 import msgspec
 
-from apps.gateway.calls import Call, Reply, TokenCount, error_inside_reply, known_usage
+from apps.gateway.calls import (
+    Call,
+    Reply,
+    TokenCount,
+    cannot_carry,
+    error_inside_reply,
+    known_usage,
+)
+from apps.gateway.events import Event, ToolCallPiece
 from apps.gateway.finishes import finish_named
 from apps.gateway.protocols import openai, structured
 from apps.gateway.vendors import structured_mode
+from apps.packages import chat_form
+from apps.packages.messages import Media, Message, ToolCall, ToolResult
 from apps.providers.manifest import Provider
 
 # The extra fields that its OpenAI route knows, which go among the options here.
@@ -18,9 +28,19 @@ _OPTION_FIELDS = {"top_p", "seed", "stop", "frequency_penalty", "presence_penalt
 headers = openai.headers
 
 
+class _Function(msgspec.Struct):
+    name: str = ""
+    arguments: dict[str, Any] | None = None
+
+
+class _ToolCall(msgspec.Struct):
+    function: _Function
+    id: str | None = None
+
+
 class _Message(msgspec.Struct):
     content: str = ""
-    thinking: str = ""
+    tool_calls: list[_ToolCall] | None = None
 
 
 class _Chunk(msgspec.Struct):
@@ -49,7 +69,6 @@ def body(call: Call) -> dict[str, Any]:
         options["temperature"] = call.temperature
     fields: dict[str, Any] = {
         "model": call.model,
-        "messages": call.messages,
         "stream": call.stream,
         "truncate": False,
         "shift": False,
@@ -57,24 +76,29 @@ def body(call: Call) -> dict[str, Any]:
     }
     if effort := extra.get("reasoning_effort"):
         fields["think"] = effort != "none" and effort
-    if call.output_schema is not None:
-        mode = structured_mode(call)
-        if mode == "schema" and call.output_schema:
-            return fields | {"format": call.output_schema}
-        fields["messages"] = structured.with_schema_in_words(call)
+    if call.tools and call.tool_choice.mode == "required":
+        raise cannot_carry(call, "a tool choice that forces a call", "Leave the tool choice out.")
+    if call.tools and call.tool_choice.mode == "auto":
+        fields["tools"] = list(map(chat_form.write_tool, call.tools))
+    messages, mode = call.messages, structured_mode(call)
+    if call.output_schema and mode == "schema":
+        fields["format"] = call.output_schema
+    elif call.output_schema is not None:
+        messages = structured.with_schema_in_words(call)
         if mode != "none":
             fields["format"] = "json"
-    return fields
+    names = {each.id: each.name for message in messages for each in message.only(ToolCall)}
+    return fields | {"messages": [_written(message, names, call) for message in messages]}
 
 
-def read_whole(body: str, reply: Reply) -> str:
-    return "".join(read_stream([body], reply))
+def read_whole(body: str, reply: Reply) -> Iterator[Event]:
+    return read_stream([body], reply)
 
 
-def read_stream(events: Iterable[str], reply: Reply) -> Iterator[str]:
+def read_stream(chunks: Iterable[str], reply: Reply) -> Iterator[Event]:
     reply.is_from_ollama = True
-    for event in events:
-        chunk = msgspec.json.decode(event, type=_Chunk)
+    for source in chunks:
+        chunk = msgspec.json.decode(source, type=_Chunk)
         if chunk.error:
             raise error_inside_reply(reply)
         if chunk.done:
@@ -84,3 +108,22 @@ def read_stream(events: Iterable[str], reply: Reply) -> Iterator[str]:
         if chunk.message:
             reply.has_begun = True
             yield chunk.message.content
+            for each in chunk.message.tool_calls or ():
+                arguments = msgspec.json.encode(each.function.arguments or {}).decode()
+                yield ToolCallPiece(None, each.id, each.function.name, arguments)
+
+
+def _written(message: Message, tool_names: dict[str, str], call: Call) -> dict[str, Any]:
+    for result in message.only(ToolResult):
+        return {"role": "tool", "content": result.text, "tool_name": tool_names[result.call_id]}
+    written: dict[str, Any] = {"role": message.role, "content": message.text}
+    if media := message.only(Media):
+        if any(each.is_pdf or not each.is_inline for each in media):
+            raise cannot_carry(call, "a PDF, or an image by its URL", "Send an image's file.")
+        written["images"] = [each.base64 for each in media]
+    if calls := message.only(ToolCall):
+        functions = (
+            {"name": each.name, "arguments": msgspec.Raw(each.arguments)} for each in calls
+        )
+        written["tool_calls"] = [{"function": function} for function in functions]
+    return written

@@ -11,14 +11,19 @@ from apps.gateway.calls import (
     TokenCount,
     Usage,
     bad_reply,
+    cannot_carry,
     error_inside_reply,
     known_usage,
     with_user_message,
 )
+from apps.gateway.events import Event, StatePiece, ToolCallPiece
 from apps.gateway.finishes import finish_named
 from apps.gateway.protocols import structured
-from apps.gateway.vendors import structured_mode, token_limit_field, vendor_of
+from apps.gateway.vendors import token_limit_field, vendor_of
+from apps.packages import chat_form
+from apps.packages.messages import Media, Message, ToolCall
 from apps.providers.manifest import Provider
+from qinglong.core.hints import suggest
 
 
 class _Part(msgspec.Struct):
@@ -26,17 +31,32 @@ class _Part(msgspec.Struct):
     text: str | None = None
 
 
-class _Text(msgspec.Struct):
+class _Function(msgspec.Struct):
+    name: str | None = None
+    # Some servers send the object, and not its text.
+    arguments: str | dict[str, Any] | None = None
+
+
+class _ToolCall(msgspec.Struct):
+    index: int | None = None
+    id: str | None = None
+    function: _Function | None = None
+    extra_content: Any = None  # Gemini's signature
+
+
+class _Said(msgspec.Struct):
     # Mistral's reasoning models send a list of parts.
     content: str | list[_Part] | None = None
     refusal: str | None = None
     reasoning: Any = None
-    reasoning_content: Any = None
+    reasoning_content: Any = None  # DeepSeek
+    reasoning_details: Any = None  # OpenRouter
+    tool_calls: list[_ToolCall] | None = None
 
 
 class _Choice(msgspec.Struct):
-    message: _Text | None = None
-    delta: _Text | None = None
+    message: _Said | None = None
+    delta: _Said | None = None
     finish_reason: str | None = None
     error: Any = None
 
@@ -84,14 +104,23 @@ def body(call: Call) -> dict[str, Any]:
         **options.extra_body,
         **sampling_fields(call),
         "model": call.model,
-        "messages": call.messages,
         token_limit_field(call): call.max_output_tokens,
         "stream": call.stream,
     }
+    messages = call.messages
     if call.output_schema is not None:
-        fields |= _asking_for_json(call, call.output_schema)
+        if enforced := structured.enforced_format(call, call.output_schema):
+            fields["response_format"] = {"type": "json_schema", "json_schema": enforced}
+        else:
+            messages = structured.with_schema_in_words(call)
+            if structured.can_use_json_mode(call, call.output_schema):
+                fields["response_format"] = {"type": "json_object"}
     if vendor.needs_user_message:
-        fields["messages"] = with_user_message(fields["messages"])
+        messages = with_user_message(messages)
+    fields["messages"] = [_written(message, call) for message in messages]
+    if call.tools:
+        fields["tools"] = list(map(chat_form.write_tool, call.tools))
+        fields |= tool_settings(call, chat_form.write_choice(call.tool_choice))
     if call.temperature is not None and options.temperature:
         fields["temperature"] = call.temperature
     asks_for_usage = options.stream_usage
@@ -108,24 +137,35 @@ def sampling_fields(call: Call) -> dict[str, Any]:
         "stop": sampling.stop_sequences or None,
         vendor_of(call.provider).seed_field: sampling.seed,
         "reasoning_effort": sampling.reasoning_effort,
+        "frequency_penalty": sampling.frequency_penalty,
+        "presence_penalty": sampling.presence_penalty,
     }
     return {name: value for name, value in fields.items() if value is not None}
 
 
-def read_whole(body: str, reply: Reply) -> str:
+def tool_settings(call: Call, written_choice: object) -> dict[str, Any]:
+    """Only those that are not the default, since compatible servers may not know them."""
+    choice = {} if written_choice == "auto" else {"tool_choice": written_choice}
+    return choice if call.allows_parallel_calls else choice | {"parallel_tool_calls": False}
+
+
+def read_whole(body: str, reply: Reply) -> Iterator[Event]:
     choice = _read(body, reply)
     if choice is None or (choice.message is None and reply.finish in (None, "stop")):
         raise bad_reply("holds no answer")
-    return _text_of(choice.message)
+    if said := choice.message:
+        for index, call in enumerate(said.tool_calls or ()):
+            call.index = index
+        yield from _events_in(said)
 
 
-def read_stream(events: Iterable[str], reply: Reply) -> Iterator[str]:
-    for event in events:
-        if event.strip() == "[DONE]":
+def read_stream(chunks: Iterable[str], reply: Reply) -> Iterator[Event]:
+    for chunk in chunks:
+        if chunk.strip() == "[DONE]":
             reply.finish = reply.finish or "stop"
             return
-        if choice := _read(event, reply):
-            yield _text_of(choice.delta)
+        if (choice := _read(chunk, reply)) and choice.delta:
+            yield from _events_in(choice.delta)
 
 
 def read_usage(reported: object) -> Usage | None:
@@ -141,25 +181,29 @@ def read_usage(reported: object) -> Usage | None:
     return known_usage(usage.prompt_tokens, output_tokens, cached_tokens or 0)
 
 
-def _asking_for_json(call: Call, schema: dict[str, Any]) -> dict[str, Any]:
-    mode, is_object = structured_mode(call), schema.get("type") == "object"
-    is_taken = is_object or not vendor_of(call.provider).takes_only_object_schemas
-    if mode == "schema" and schema and is_taken:
-        schema = structured.with_typed_enums(schema)
-        strict = structured.is_plain(schema) and not structured.count_optional(schema)
-        named = {"name": "answer", "schema": schema, "strict": strict}
-        return {"response_format": {"type": "json_schema", "json_schema": named}}
-    fields: dict[str, Any] = {"messages": structured.with_schema_in_words(call)}
-    if mode != "none" and (is_object or not schema):
-        fields["response_format"] = {"type": "json_object"}
-    return fields
+def _written(message: Message, call: Call) -> dict[str, Any]:
+    if any(each.is_pdf and not each.is_inline for each in message.only(Media)):
+        lead = "Send the file itself. Or, if the provider has OpenAI's Responses API:"
+        hint = suggest("provider update", call.provider.name, "--api", "responses", lead=lead)
+        raise cannot_carry(call, "a PDF by its URL", hint)
+    written = chat_form.write_message(message)
+    if (
+        message.role == "assistant"
+        and call.tools
+        and vendor_of(call.provider).needs_earlier_reasoning
+    ):
+        written["reasoning_content"] = ""
+    for tool_call in message.only(ToolCall):
+        for reasoning in tool_call.state.before:
+            written |= reasoning
+    return written
 
 
 def _read(source: str, reply: Reply) -> _Choice | None:
     completion = msgspec.json.decode(source, type=_Completion)
     groq = completion.x_groq or _Groq()
     choice = completion.choices[0] if completion.choices else None
-    said = (choice and (choice.message or choice.delta)) or _Text()
+    said = (choice and (choice.message or choice.delta)) or _Said()
     if completion.model and isinstance(completion.model, str):
         reply.echoed_model = completion.model
     if reported := completion.usage or groq.usage:
@@ -175,8 +219,18 @@ def _read(source: str, reply: Reply) -> _Choice | None:
     return choice
 
 
-def _text_of(said: _Text | None) -> str:
-    content = said.content if said else None
-    if isinstance(content, list):
-        return "".join(part.text or "" for part in content if part.type == "text")
-    return content or ""
+def _events_in(said: _Said) -> Iterator[Event]:
+    if said.reasoning_content:
+        yield StatePiece("reasoning", {"reasoning_content": said.reasoning_content})
+    if said.reasoning_details:
+        yield StatePiece("reasoning", {"reasoning_details": said.reasoning_details})
+    if isinstance(said.content, list):
+        yield from (part.text for part in said.content if part.type == "text" and part.text)
+    elif said.content:
+        yield said.content
+    for call in said.tool_calls or ():
+        name, arguments = msgspec.structs.astuple(call.function or _Function())
+        if isinstance(arguments, dict):
+            arguments = msgspec.json.encode(arguments).decode()
+        fields = {"extra_content": call.extra_content} if call.extra_content else {}
+        yield ToolCallPiece(call.index, call.id, name, arguments, fields)

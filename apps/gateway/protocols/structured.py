@@ -6,7 +6,9 @@ from typing import Any
 import msgspec
 
 from apps.gateway.calls import Call
-from apps.packages.content import Message
+from apps.gateway.vendors import structured_mode, vendor_of
+from apps.packages.messages import Message
+from apps.packages.turns import tool_loop_start
 
 # What both OpenAI's strict mode and Anthropic accept. Any other keyword risks a 400.
 _PLAIN_KEYWORDS = frozenset(
@@ -33,10 +35,28 @@ def with_schema_in_words(call: Call) -> list[Message]:
     wish = "Answer with JSON alone."
     if call.output_schema:
         wish += f" It must fit this JSON Schema: {msgspec.json.encode(call.output_schema).decode()}"
-    *earlier, last = call.messages
-    if last.role == "assistant":
-        return [Message("system", wish), *call.messages]
-    return [*earlier, Message(last.role, f"{last.content}\n\n{wish}")]
+    # Before a tool loop, since a provider may insist that its start stays the same.
+    messages, at = call.messages, tool_loop_start(call.messages) - 1
+    if at < 0 or messages[at].role not in ("system", "user"):
+        return [Message("system", [wish]), *messages]
+    wishing = Message(messages[at].role, [*messages[at].parts, f"\n\n{wish}"])
+    return [*messages[:at], wishing, *messages[at + 1 :]]
+
+
+def enforced_format(call: Call, schema: Schema) -> dict[str, Any] | None:
+    """The schema as OpenAI's two protocols take it, if the server can enforce it."""
+    is_taken = (
+        schema.get("type") == "object" or not vendor_of(call.provider).takes_only_object_schemas
+    )
+    if not (structured_mode(call) == "schema" and schema and is_taken):
+        return None
+    schema = with_typed_enums(schema)
+    strict = call.is_schema_strict or (is_plain(schema) and not count_optional(schema))
+    return {"name": "answer", "schema": schema, "strict": strict}
+
+
+def can_use_json_mode(call: Call, schema: Schema) -> bool:
+    return structured_mode(call) != "none" and (schema.get("type") == "object" or not schema)
 
 
 def is_plain(schema: Schema) -> bool:

@@ -18,6 +18,7 @@ Path = tuple[str | None, ...]
 # Each helper's number of arguments, and the named ones that it takes.
 _Signatures = dict[str, tuple[int, set[str]]]
 _VALUE_HELPERS: _Signatures = {"json": (1, {"indent"}), "lookup": (2, set())}
+_MESSAGE_HELPERS: _Signatures = {"history": (0, set()), "media": (0, {"url", "contentType"})}
 _CONDITIONS: _Signatures = {
     "if": (1, {"includeZero"}),
     "unless": (1, {"includeZero"}),
@@ -43,6 +44,8 @@ class ParameterUse(msgspec.Struct, frozen=True):
 class Analysis(msgspec.Struct):
     uses: list[ParameterUse] = []
     partials: set[str] = set()
+    media_parameters: set[str] = set()
+    history_line: int | None = None
     problems: list[Problem] = []
 
 
@@ -106,15 +109,27 @@ class Analyzer:
         if call["literal"] or name.startswith("("):
             raise Problem("A tag must begin with the name of a variable or a helper.")
         if name == "history":
-            raise Problem("history is not supported. For a variable, write {{this.history}}.")
-        if not call["args"] and not call["hash"]:
+            _check_arguments(call, _MESSAGE_HELPERS)
+            self._found.history_line = self._found.history_line or line
+        elif not call["args"] and not call["hash"]:
             self._read(name, place, line)
         elif name == "role":
             [role, *more] = call["args"] or [""]
             if more or call["hash"] or not syntax.is_literal(role) or role[1:-1] not in ROLES:
                 raise Problem('role takes "system", "user" or "model", in quotes.')
+        elif name == "media":
+            self._media(call, place, line)
         else:
             self._helper(call, place, line)
+
+    def _media(self, call: HelperCall, place: _Place, line: int) -> None:
+        if call["args"] or "url" not in call["hash"]:
+            raise Problem("media needs a named url, as in {{media url=photo}}.")
+        _check_arguments(call, _MESSAGE_HELPERS)
+        values = {key: self._read(token, place, line) for key, token in call["hash"].items()}
+        match values["url"].path:
+            case (str(name),):
+                self._found.media_parameters.add(name)
 
     def _helper(self, call: HelperCall, place: _Place, line: int, *, tested: bool = False) -> None:
         _check_arguments(call, _VALUE_HELPERS)
@@ -126,6 +141,8 @@ class Analyzer:
 
     def _block(self, node: Block, place: _Place, line: int) -> None:
         call, name = node.call, node.call["name"]
+        if name == "role":
+            raise Problem('role is not a block: write {{role "user"}}, with no # and no {{/role}}.')
         if not call["args"] and name not in _BLOCK_HELPERS:
             raise Problem(f"A bare section is not supported: write #if, #each or #with {name}.")
         _check_arguments(call, _BLOCK_HELPERS)
@@ -196,7 +213,10 @@ class Analyzer:
 def _check_arguments(call: HelperCall, helpers: _Signatures) -> None:
     name = call["name"]
     if name not in helpers:
-        raise Problem(f"The helper {name} is not supported here.")
+        raise Problem(
+            f"The helper {name} is not supported here. Write out what it does with #each, #if or "
+            "json, or pass its result as a parameter."
+        )
     count, named = helpers[name]
     if len(call["args"]) != count:
         raise Problem(f"{name} takes {count} argument{'s' if count > 1 else ''}.")
@@ -216,7 +236,10 @@ def _resolve(token: str, place: _Place) -> _Value:
                 raise Problem(f"{token} has a value only inside #each.")
             return _Value()
         if first != "root":
-            raise Problem(f"Context variables such as @{first} are not supported.")
+            raise Problem(
+                f"Context variables such as @{first} are not supported. "
+                f"Make {first} a parameter, and take the @ away."
+            )
         value = _Value(())
     elif climbs >= len(place.scopes):
         raise Problem(f"{token} climbs above the top. For a parameter, write @root.{first}.")

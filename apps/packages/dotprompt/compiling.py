@@ -8,7 +8,7 @@ from typing import Any
 import msgspec
 
 from apps.packages import rules, schemas
-from apps.packages.content import Dotprompt, Prompt, Sampling
+from apps.packages.content import Dotprompt, Prompt, Sampling, ToolDefinition
 from apps.packages.dotprompt import front_matter, parameters, picoschema, syntax
 from apps.packages.dotprompt.analysis import MAX_TAGS, Analysis, Analyzer, Template
 from apps.packages.dotprompt.front_matter import FrontMatter
@@ -16,7 +16,7 @@ from apps.packages.dotprompt.keys import SECTIONS, TYPES, objection_to
 from apps.packages.dotprompt.picoschema import FindSchema
 from apps.packages.problems import Problem, line_at
 from apps.packages.schemas import BadSchema, Schema
-from qinglong.core.identifiers import MODEL_NAME, PROMPT_ID
+from qinglong.core.identifiers import MODEL_NAME, PROMPT_ID, TOOL_NAME
 from qinglong.core.refusals import invalid
 
 MAX_FRONT_MATTER_CHARACTERS = 512 * 1024
@@ -121,7 +121,9 @@ class _File:
             id=prompt_id,
             name=parameters.one_line(self._fields.get("name")) or prompt_id,
             description=parameters.one_line(self._fields.get("description")),
-            parameters=parameters.parameters_of(schema, defaults, declared=bool(declared)),
+            parameters=parameters.parameters_of(
+                schema, defaults, analysis.media_parameters, declared=bool(declared)
+            ),
             template=self.text,
             dotprompt=Dotprompt(
                 body=parts.body,
@@ -136,6 +138,9 @@ class _File:
             sampling=self._sampling(),
             fallback=[fallback] if isinstance(fallback, str) else fallback,
             locked=self._fields.get("locked", False),
+            tool_definitions=self._tool_definitions(),
+            caller_tools=self._fields.get("tools", []),
+            tool_choice=self._fields.get("toolChoice"),
         )
         if not all(map(MODEL_NAME.fits, prompt.fallback or ())):
             self._report(f"Each fallback must be {MODEL_NAME.rule}.", "fallback")
@@ -160,6 +165,23 @@ class _File:
             name: self._fields[key] for name in names if (key := f"config.{name}") in self._fields
         }
         return msgspec.convert(given, Sampling) if given else None
+
+    def _tool_definitions(self) -> list[ToolDefinition]:
+        tools: dict[str, ToolDefinition] = {}
+        for index, tool in enumerate(self._fields.get("toolDefs", [])):
+            keys = ("toolDefs", str(index))
+            written = tool.input_schema or {"type": "object", "properties": {}}
+            schema = self._checked_schema(written, "A tool's inputSchema", *keys, "inputSchema")
+            if not TOOL_NAME.fits(tool.name):
+                self._report(f"A tool's name must be {TOOL_NAME.rule}.", *keys)
+            elif tool.name in tools:
+                self._report(f"Tool {tool.name} is defined twice.", *keys)
+            elif schema is not None and schema.get("type") != "object":
+                self._report("A tool's inputSchema must be that of an object.", *keys)
+            tools[tool.name] = ToolDefinition(
+                name=tool.name, description=tool.description, input_schema=_json(schema)
+            )
+        return list(tools.values())
 
     def _read_fields(self, first_line: int) -> None:
         try:
@@ -206,10 +228,13 @@ class _File:
         written = self._fields.get(f"{section}.schema")
         if written is None:
             return None
+        return self._checked_schema(written, f"{section}.schema", section, "schema")
+
+    def _checked_schema(self, written: Any, what: str, *keys: str) -> Schema | None:
         try:
             return schemas.self_contained(picoschema.to_json_schema(written, self._find_schema))
         except BadSchema as error:
-            self._report(f"{section}.schema is not valid: {error}.", section, "schema", *error.keys)
+            self._report(f"{what} is not valid: {error}.", *keys, *error.keys)
             return None
 
     def _input_schema(self) -> Schema | None:
@@ -242,6 +267,9 @@ class _File:
             self.problems += [Problem(message, use.line, use.file) for use in whole]
             return
         self.problems += parameters.undeclared_uses(declared, analysis.uses)
+        if analysis.history_line and "history" in declared["properties"]:
+            message = "{{history}} is the caller's messages. For the parameter, write this.history."
+            self.warnings.append(Problem(message, analysis.history_line))
         # A tag that could not be read may be the one that uses it.
         for name in [] if analysis.problems else parameters.unused_names(declared, analysis.uses):
             written = self._fields["input.schema"]

@@ -6,7 +6,18 @@ from typing import Annotated, Any, Literal
 
 from msgspec import Meta
 
+from apps.packages.chat_form import MAX_TOOLS
 from apps.packages.content import MAX_FALLBACKS
+from qinglong.core.documents import Document
+
+
+class WrittenTool(Document):
+    name: str
+    description: str | None = None
+    input_schema: Any = None
+    # We never run a tool, so this is only a note.
+    output_schema: Any = None
+
 
 TYPES: dict[str, Any] = {
     "name": str,
@@ -14,6 +25,9 @@ TYPES: dict[str, Any] = {
     "model": str,
     "fallback": str | Annotated[list[str], Meta(max_length=MAX_FALLBACKS)],
     "locked": bool,
+    "tools": Annotated[list[str], Meta(max_length=MAX_TOOLS)],
+    "toolDefs": Annotated[list[WrittenTool], Meta(max_length=MAX_TOOLS)],
+    "toolChoice": Literal["auto", "none", "required"],
     "config.temperature": Annotated[float, Meta(ge=0, le=2)],
     "config.maxOutputTokens": Annotated[int, Meta(ge=1, le=10**6)],
     "config.topP": Annotated[float, Meta(ge=0, le=1)],
@@ -21,6 +35,8 @@ TYPES: dict[str, Any] = {
     "config.stopSequences": Annotated[list[Annotated[str, Meta(min_length=1)]], Meta(max_length=4)],
     "config.seed": Annotated[int, Meta(ge=0, le=2**53 - 1)],
     "config.reasoningEffort": Annotated[str, Meta(pattern=r"\A[a-z]{1,16}\Z")],
+    "config.frequencyPenalty": Annotated[float, Meta(ge=-2, le=2)],
+    "config.presencePenalty": Annotated[float, Meta(ge=-2, le=2)],
     "input.schema": Any,
     "input.default": dict[str, Any],
     "output.format": Literal["json", "text"],
@@ -31,8 +47,6 @@ TYPES: dict[str, Any] = {
 }
 SECTIONS = {"config", "input", "output"}
 
-# A prompt that has these would be another prompt without them.
-_UNSUPPORTED = {"tools", "toolDefs", "toolChoice"}
 # Real settings of other tools, which only look like ours.
 _NO_EFFECT = {"config.topK", "config.version"}
 _OTHER_NAMES = {
@@ -44,8 +58,6 @@ _OTHER_NAMES = {
 
 def objection_to(name: str) -> str | None:
     """Why an unknown key cannot just be ignored, if it cannot."""
-    if name in _UNSUPPORTED:
-        return f"{name} is not supported: a prompt cannot offer tools. Take it out to run without."
     if name in _NO_EFFECT:
         return None
     section = name.rpartition(".")[0]

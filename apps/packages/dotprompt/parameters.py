@@ -21,13 +21,16 @@ def infer_schema(uses: list[ParameterUse]) -> Schema:
     return {"properties": properties, "required": [n for n in properties if n not in tested]}
 
 
-def parameters_of(schema: Schema, defaults: dict[str, Any], *, declared: bool) -> list[Parameter]:
+def parameters_of(
+    schema: Schema, defaults: dict[str, Any], media: set[str], *, declared: bool
+) -> list[Parameter]:
     return [
         Parameter(
             name=name,
             description=one_line(rules.get("description")) if isinstance(rules, dict) else None,
             required=name in schema.get("required", ()) and name not in defaults,
-            is_json=declared and _types(rules) - {"null"} != {"string"},
+            is_json=declared and name not in media and _types(rules) - {"null"} != {"string"},
+            is_media=name in media,
         )
         for name, rules in schema["properties"].items()
     ]

@@ -15,9 +15,10 @@ import msgspec
 from dotpromptz_handlebars import Block, HelperFn, HelperOptions, Mustache, Node, Partial, Text
 from dotpromptz_handlebars._render import render_program
 
-from apps.packages.content import Message, Role
 from apps.packages.dotprompt import syntax
 from apps.packages.dotprompt.syntax import OURS, HelperCall
+from apps.packages.media import check_count
+from apps.packages.messages import Media, Message, Role
 from apps.packages.rules import input_too_large
 from qinglong.core.refusals import Reason, Refusal
 
@@ -35,7 +36,8 @@ _UNITS_PER_STEP = 128
 
 def render_messages(
     body: str, partials: Mapping[str, str], values: Mapping[str, Any], *, max_bytes: int
-) -> list[Message]:
+) -> tuple[list[Message], int | None]:
+    """Return the template's messages, and the place among them that `{{history}}` marks."""
     meter = _Meter(max_bytes)
     text = render_program(
         _metered_tree(body),
@@ -47,11 +49,19 @@ def render_messages(
         strict=False,
     )
     pieces = ["user", *text.split(meter.boundary)]
-    return [
-        Message(ROLES[role], content)
-        for role, content in zip(pieces[::2], pieces[1::2], strict=True)
-        if content.strip()
-    ]
+    messages: list[Message] = []
+    before_history = None
+    for mark, content in zip(pieces[::2], pieces[1::2], strict=True):
+        if mark.isdecimal():
+            messages[-1].parts.append(meter.media[int(mark)])
+        else:
+            if mark == "history" and before_history is None:
+                before_history = sum(1 for each in messages if each.parts)
+            # In Dotprompt, the model speaks after the history.
+            messages.append(Message(ROLES.get(mark, "assistant"), []))
+        if content.strip():
+            messages[-1].parts.append(content)
+    return [each for each in messages if each.parts], before_history
 
 
 class _Meter:
@@ -60,6 +70,7 @@ class _Meter:
     def __init__(self, max_bytes: int) -> None:
         # Made after the values arrived, so none of them can hold it and start a message.
         self.boundary = os.urandom(16).hex()
+        self.media: list[Media] = []
         self._max_bytes = max_bytes
         self._bytes = 0
         self._steps = 0.0
@@ -70,7 +81,8 @@ class _Meter:
             "print": self._print,
             "indent": self._indent,
             "line": self._line,
-            "role": lambda _, role: f"{self.boundary}{role}{self.boundary}",
+            "mark": lambda _, name: self._mark(name),
+            "media": self._media,
             "json": self._json,
             "lookup": self._lookup,
             "ifEquals": lambda block, a, b: block.fn() if self._same(a, b) else block.inverse(),
@@ -95,6 +107,19 @@ class _Meter:
         if self._steps > MAX_STEPS:
             message = f"With these parameters the prompt takes over {MAX_STEPS} steps to fill in."
             raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send shorter lists.")
+
+    def _mark(self, name: object) -> str:
+        """A role, the history, or the number of a medium."""
+        return f"{self.boundary}{name}{self.boundary}"
+
+    def _media(self, _: HelperOptions, url: Any, content_type: Any) -> str:
+        if url in (None, ""):
+            return ""
+        if not isinstance(url, str) or not isinstance(content_type, str | None):
+            raise Refusal(Reason.INVALID_PARAMETER, "The URL and the type of media must be text.")
+        self.media.append(Media(url, content_type or None))
+        check_count(len(self.media))
+        return self._mark(len(self.media) - 1)
 
     def _print(self, options: HelperOptions, value: Any) -> str:
         items = value if isinstance(value, list) else [value]
@@ -188,7 +213,12 @@ def _rewritten(node: Node) -> Node:
     if isinstance(node, Mustache):
         name, arguments = node.call["name"], node.call["args"]
         if name == "role" and arguments:
-            return Mustache(_ours("role", *arguments))
+            return Mustache(_ours("mark", *arguments))
+        if name == "history":
+            return Mustache(_ours("mark", '"history"'))
+        if name == "media" and (named := node.call["hash"]):
+            operands = (_operand(named.get(key, "null")) for key in ("url", "contentType"))
+            return Mustache(_ours("media", *operands))
         return Mustache(_ours("print", _expression(node.call) if arguments else _operand(name)))
     if isinstance(node, Block):
         name = node.call["name"]

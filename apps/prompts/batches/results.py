@@ -38,6 +38,7 @@ class Outcome(msgspec.Struct, rename="camel", omit_defaults=True):
     item: ItemName
     request_id: str
     text: str | None = None
+    tool_calls: list[dict[str, Any]] | None = None
     error: ItemError | None = None
     finish_reason: str | None = None
     provider: str | None = None

@@ -118,6 +118,7 @@ class Sender:
             item.name,
             executed.request_id,
             text=answer.text,
+            tool_calls=answer.tool_calls or None,
             finish_reason=answer.finish_reason,
             provider=answer.provider,
             model=answer.model,

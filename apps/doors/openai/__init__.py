@@ -1,0 +1,1 @@
+"""The routes that clients of OpenAI call, where a prompt stands in the place of a model."""

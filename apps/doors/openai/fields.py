@@ -1,0 +1,95 @@
+"""The fields that both of OpenAI's requests have, and those that we pass over or refuse."""
+
+import re
+from typing import Annotated, Any, TypeVar
+
+import msgspec
+from django.http import HttpRequest
+from msgspec import Meta
+
+from apps.doors.rest.bodies import read_body
+from apps.doors.rest.documents import Fitting, Keep, StickyKey, Temperature
+from apps.packages.content import Sampling
+from apps.packages.messages import AnswerFormat
+from qinglong.core.clock import parse_duration_ms
+from qinglong.core.documents import MAX_EXECUTION_BYTES, convert
+from qinglong.core.fields import about
+from qinglong.core.refusals import invalid
+
+# They change neither the answer nor what a caller may count on.
+_HARMLESS = {
+    *("user", "metadata", "safety_identifier", "service_tier", "prediction", "include"),
+    *("prompt_cache_key", "prompt_cache_options", "prompt_cache_retention", "stream_options"),
+}
+# These are taken only with the value that asks for nothing.
+_NEUTRAL: dict[str, Any] = {
+    "n": 1,
+    "store": False,
+    "logprobs": False,
+    "top_logprobs": 0,
+    "logit_bias": {},
+    "modalities": ["text"],
+    "verbosity": "medium",
+    "background": False,
+    "truncation": "disabled",
+}
+_NOTHING_IS_STORED = "Nothing is stored here: send the whole conversation, with store false."
+_HINTS = {
+    **dict.fromkeys(["store", "previous_response_id", "conversation"], _NOTHING_IS_STORED),
+    **dict.fromkeys(["functions", "function_call"], "Use `tools` and `tool_choice`."),
+    "truncation": 'To cut a long value, send "fit": "head" or "tail".',
+}
+
+Effort = Annotated[str, Meta(pattern=r"^[a-z]{1,16}$")]
+
+
+class CommonFields(msgspec.Struct, kw_only=True):
+    variables: Annotated[dict[str, Any], about("The prompt's values, by name.")] = {}
+    temperature: Temperature = None
+    top_p: Annotated[float, Meta(ge=0, le=1), about("With 1, the prompt's own applies.")] = 1
+    stream: Annotated[bool, about("Whether to answer in OpenAI's stream of events.")] = False
+    tools: Annotated[list[dict[str, Any]], about("Functions that the prompt lets you define.")] = []
+    tool_choice: Annotated[
+        str | dict[str, Any] | None, about("`auto`, `none`, `required`, or one function.")
+    ] = None
+    parallel_tool_calls: Annotated[bool, about("False asks for one call at a time.")] = True
+    keep: Keep = None
+    fit: Fitting = None
+    sticky_key: StickyKey = msgspec.field(default=None, name="stickyKey")
+
+    def settings(self, **sampling: Any) -> dict[str, Any]:
+        """As fields of a Request."""
+        return {
+            "temperature": self.temperature,
+            "sampling": Sampling(top_p=None if self.top_p == 1 else self.top_p, **sampling),
+            "stream": self.stream,
+            "keep_ms": None if self.keep is None else parse_duration_ms(self.keep),
+            "fit": self.fit,
+            "sticky_key": self.sticky_key,
+        }
+
+
+Body = TypeVar("Body", bound=CommonFields)
+
+
+def read_fields(request: HttpRequest, shape: type[Body]) -> Body:
+    sent = read_body(request, dict[str, Any], max_bytes=MAX_EXECUTION_BYTES)
+    fields = {name: value for name, value in sent.items() if value is not None}
+    for name in sorted(fields.keys() - shape.__struct_encode_fields__ - _HARMLESS):
+        if name not in _NEUTRAL or fields[name] != _NEUTRAL[name]:
+            field = f"The field `{name}`" if re.fullmatch(r"\w{1,40}", name, re.A) else "A field"
+            raise invalid(f"{field} cannot be honoured.", hint=_HINTS.get(name, "Leave it out."))
+    return convert(fields, shape, "The body")
+
+
+def read_answer_format(written: dict[str, Any] | None) -> AnswerFormat | None:
+    match written:
+        case None | {"type": "text"}:
+            return None
+        case {"type": "json_object"}:
+            return AnswerFormat({})
+        case {"json_schema": {"schema": dict(schema)} as named}:
+            return AnswerFormat(schema, named.get("strict") is True)
+        case {"schema": dict(schema)}:
+            return AnswerFormat(schema, written.get("strict") is True)
+    raise invalid("The answer's format is text, json_object, or json_schema with its schema.")

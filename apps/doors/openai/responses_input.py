@@ -1,0 +1,148 @@
+"""The request of OpenAI's Responses API, and what it says in the shapes of Chat Completions."""
+
+from typing import Annotated, Any
+
+import msgspec
+
+from apps.doors.openai.answering import prompt_named
+from apps.doors.openai.fields import CommonFields, Effort, read_answer_format
+from apps.doors.rest.documents import TokenLimit
+from apps.packages.chat_form import read_conversation, type_named
+from apps.packages.messages import Conversation
+from apps.prompts.requests import Request, Target
+from qinglong.core.fields import about
+from qinglong.core.refusals import invalid
+
+
+class StoredPrompt(msgspec.Struct, forbid_unknown_fields=True):
+    """Callers name a label, and so there is no `version`."""
+
+    id: Annotated[str, about("The prompt, as PACKAGE/PROMPT[@LABEL].")]
+    variables: Annotated[dict[str, Any] | None, about("Its values, by name.")] = None
+
+
+class ReasoningSettings(msgspec.Struct):
+    """No reasoning is ever shown, so a `summary` is passed over."""
+
+    effort: Annotated[Effort | None, about("Such as `low` or `high`.")] = None
+
+
+class TextSettings(msgspec.Struct):
+    format: Annotated[
+        dict[str, Any] | None, about("Asks for JSON. The prompt's own schema comes first.")
+    ] = None
+
+
+class ResponsesRequest(CommonFields, kw_only=True):
+    """Fields such as `user` and `metadata` are passed over. One that would matter is refused."""
+
+    model: Annotated[
+        str | None,
+        about(
+            "The prompt, as PACKAGE/PROMPT[@LABEL]. Beside `prompt`, a model.", "ops/summarize-log"
+        ),
+    ] = None
+    input: Annotated[
+        str | list[dict[str, Any]], about("The last question fills a missing value.", "disk full")
+    ] = []
+    instructions: Annotated[str, about("Passed on as a user's message.")] = ""
+    prompt: Annotated[StoredPrompt | None, about("Another way to name the prompt.")] = None
+    max_output_tokens: TokenLimit = None
+    text: Annotated[TextSettings | None, about("The form of the answer.")] = None
+    reasoning: Annotated[ReasoningSettings | None, about("How hard the model thinks.")] = None
+
+    def as_request(self, project_id: str, identity: dict[str, Any]) -> Request:
+        variables, model = self.variables, None
+        if self.prompt:
+            target = Target.named(project_id, self.prompt.id)
+            variables = variables | (self.prompt.variables or {})
+            model = None if self.model == self.prompt.id else self.model
+        else:
+            target = prompt_named(project_id, self.model or "")
+        return Request(
+            target=target,
+            **identity,
+            parameters={name: _value(variable) for name, variable in variables.items()},
+            conversation=self._conversation(),
+            answer_format=read_answer_format(self.text.format if self.text else None),
+            model=model,
+            max_output_tokens=self.max_output_tokens,
+            **self.settings(reasoning_effort=self.reasoning.effort if self.reasoning else None),
+        )
+
+    def _conversation(self) -> Conversation:
+        items = (
+            [{"role": "user", "content": self.input}] if isinstance(self.input, str) else self.input
+        )
+        opening = [{"role": "system", "content": self.instructions}] if self.instructions else []
+        choice = self.tool_choice
+        return read_conversation(
+            _messages([*opening, *items]),
+            [
+                {"type": tool.get("type"), "function": tool}
+                if tool.get("type") == "function"
+                else tool
+                for tool in self.tools
+            ],
+            choice | {"function": choice} if isinstance(choice, dict) else choice,
+            self.parallel_tool_calls,
+        )
+
+
+def _messages(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    messages: list[dict[str, Any]] = []
+    for item in items:
+        match item.get("type", "message"):
+            case "message":
+                messages.append(
+                    {"role": item.get("role"), "content": _content(item.get("content"))}
+                )
+            case "function_call":
+                if not messages or messages[-1]["role"] != "assistant":
+                    messages.append({"role": "assistant"})
+                call = {"id": item.get("call_id"), "function": item}
+                messages[-1].setdefault("tool_calls", []).append(call)
+            case "function_call_output":
+                result = {
+                    "tool_call_id": item.get("call_id"),
+                    "content": _content(item.get("output")),
+                }
+                messages.append({"role": "tool", **result})
+            case "reasoning":
+                pass  # Not ours, since we show none.
+            case _:
+                message = f"The input has an item {type_named(item)}, which cannot be sent."
+                hint = "Nothing is stored here: send the whole conversation, with store false."
+                raise invalid(message, hint=hint)
+    return messages
+
+
+def _content(content: Any) -> Any:
+    return list(map(_part, content)) if isinstance(content, list) else content
+
+
+def _part(part: Any) -> Any:
+    match part:
+        case {"type": "input_text" | "output_text", "text": text}:
+            return {"type": "text", "text": text}
+        case {"type": "input_image", "image_url": str(url)}:
+            return {"type": "image_url", "image_url": {"url": url, "detail": part.get("detail")}}
+        case {"type": "input_file", "file_data": str(url)} | {
+            "type": "input_file",
+            "file_url": url,
+        }:
+            return {"type": "file", "file": {"file_data": url}}
+    return part
+
+
+def _value(variable: Any) -> Any:
+    match variable:
+        case {"type": "input_text", "text": str(text)}:
+            return text
+        case {"type": "input_image" | "input_file" as kind}:
+            if url := next(
+                filter(None, map(variable.get, ["image_url", "file_data", "file_url"])), None
+            ):
+                return url
+            raise invalid(f"A variable of type {kind} needs its data or its URL, and not an id.")
+    return variable

@@ -1,0 +1,122 @@
+"""What a protocol's decoder yields, and putting a reply's tool calls together from it."""
+
+from collections.abc import Hashable, Iterable, Iterator
+from typing import Any
+
+import msgspec
+
+from apps.gateway.calls import Call, Reply, bad_reply
+from apps.packages.chat_form import MAX_TOOLS
+from apps.packages.messages import ProviderState, ToolCall
+
+
+class ToolCallPiece(msgspec.Struct, frozen=True):
+    # Tells the calls of one reply apart. With None, the piece goes on with the latest call.
+    place: Hashable
+    id: str | None = None
+    name: str | None = None
+    arguments: str | None = None
+    fields: dict[str, Any] = {}
+
+
+class StatePiece(msgspec.Struct, frozen=True):
+    """Of something that must come back with the next tool call. Its texts and lists add up."""
+
+    place: Hashable
+    fields: dict[str, Any]
+    # The answer's own text is needed only to keep its place among the rest.
+    is_needed: bool = True
+
+
+# A str is a piece of the answer's text.
+Event = str | ToolCallPiece | StatePiece
+
+
+def text_in(events: Iterable[Event], call: Call, reply: Reply) -> Iterator[str]:
+    """Yield the text as it comes. Tool calls go into `reply` once they are whole."""
+    assembly = _Assembly(call.provider.max_response_bytes)
+    for event in events:
+        if isinstance(event, str):
+            yield event
+        elif call.tools:
+            reply.has_begun = True
+            assembly.add(event)
+    # Calls that were cut off cannot be run.
+    if reply.finish in (None, "stop"):
+        reply.tool_calls = assembly.tool_calls()
+
+
+_Pieces = dict[str, list[Any]]
+
+
+class _Draft(msgspec.Struct):
+    before: list[_Pieces]
+    id: str = ""
+    name: str = ""
+    arguments: list[str] = []
+    fields: dict[str, Any] = {}
+
+
+class _Assembly:
+    def __init__(self, max_bytes: int) -> None:
+        self._max_bytes, self._bytes = max_bytes, 0
+        self._drafts: list[_Draft] = []
+        self._draft_at: dict[Hashable, _Draft] = {}
+        self._state_at: dict[Hashable, _Pieces] = {}
+        self._since_last_call: list[_Pieces] = []
+        self._needs_state = False
+
+    def add(self, event: ToolCallPiece | StatePiece) -> None:
+        self._bytes += len(msgspec.json.encode(event.fields))
+        if isinstance(event, StatePiece):
+            self._add_state(event)
+        else:
+            self._bytes += len(event.arguments or "")
+            self._add_to_call(event)
+        if self._bytes > self._max_bytes or len(self._drafts) > MAX_TOOLS:
+            raise bad_reply(f"has over {self._max_bytes} bytes or {MAX_TOOLS} tool calls")
+
+    def tool_calls(self) -> list[ToolCall]:
+        return [
+            ToolCall(
+                draft.id,
+                draft.name,
+                "".join(draft.arguments).strip() or "{}",
+                ProviderState(list(map(_joined, draft.before)) * self._needs_state, draft.fields),
+            )
+            for draft in self._drafts
+        ]
+
+    def _add_state(self, piece: StatePiece) -> None:
+        self._needs_state |= piece.is_needed
+        if piece.place not in self._state_at:
+            self._since_last_call.append(self._state_at.setdefault(piece.place, {}))
+        for name, value in piece.fields.items():
+            self._state_at[piece.place].setdefault(name, []).append(value)
+
+    def _add_to_call(self, piece: ToolCallPiece) -> None:
+        draft = self._draft_at.get(piece.place)
+        if draft is None or (piece.name and draft.name and _is_another(piece, draft)):
+            draft = _Draft(self._since_last_call)
+            self._drafts.append(draft)
+            self._since_last_call = []
+        self._draft_at[piece.place] = self._draft_at[None] = draft
+        draft.id, draft.name = draft.id or piece.id or "", draft.name or piece.name or ""
+        draft.arguments.append(piece.arguments or "")
+        draft.fields |= piece.fields
+
+
+def _is_another(piece: ToolCallPiece, draft: _Draft) -> bool:
+    """Gemini numbers no call, and some servers give each the same number."""
+    return piece.id != draft.id if piece.id else piece.place is None
+
+
+def _joined(pieces: _Pieces) -> dict[str, Any]:
+    def join(values: list[Any]) -> Any:
+        if all(isinstance(each, str) for each in values):
+            return "".join(values)
+        if all(isinstance(each, list) for each in values):
+            return [item for each in values for item in each]
+        return values[-1]
+
+    return {name: join(values) for name, values in pieces.items()}

@@ -1,0 +1,66 @@
+"""Sorting a caller's messages into a prompt's values, its history, and what follows it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from apps.packages.content import Parameter
+from apps.packages.messages import Media, Message, Part, ToolCall
+from qinglong.core.documents import read_json
+from qinglong.core.refusals import Reason, Refusal
+
+
+class Turn(msgspec.Struct, frozen=True):
+    values: dict[str, Any]
+    history: list[Message] = []
+    # These come after the whole template.
+    closing: list[Message] = []
+
+
+def read_turn(
+    parameters: Sequence[Parameter], values: Mapping[str, Any], messages: list[Message]
+) -> Turn:
+    asked_at = _last_question(messages)
+    # The author's system text is the only system text.
+    passed_on = [Message("user", m.parts) if m.role == "system" else m for m in messages]
+    missing = [each for each in parameters if each.required and each.name not in values]
+    filled, left = _fill(missing, messages[asked_at]) if asked_at >= 0 else ({}, [])
+    if not filled:
+        loop_at = tool_loop_start(messages)
+        return Turn(dict(values), passed_on[:loop_at], passed_on[loop_at:])
+    rest = [Message("user", left)] if left else []
+    return Turn({**values, **filled}, passed_on[:asked_at], rest + passed_on[asked_at + 1 :])
+
+
+def tool_loop_start(messages: list[Message]) -> int:
+    """Where the tool calls that follow the user's last message begin, or else the end."""
+    later = range(_last_question(messages) + 1, len(messages))
+    return next((at for at in later if messages[at].only(ToolCall)), len(messages))
+
+
+def json_value(name: str, text: str) -> Any:
+    try:
+        return read_json(text, "The value")
+    except Refusal:
+        message = f"Parameter {name} is not text, and its value is not valid JSON."
+        hint = f"""Write it as in -p {name}=3, -p {name}=true or -p '{name}=["a", "b"]'."""
+        raise Refusal(Reason.INVALID_PARAMETER, message, hint=hint) from None
+
+
+def _last_question(messages: list[Message]) -> int:
+    return max((at for at, message in enumerate(messages) if message.role == "user"), default=-1)
+
+
+def _fill(missing: list[Parameter], question: Message) -> tuple[dict[str, Any], list[Part]]:
+    """Return the values that the message gives, and the parts of it that are left over."""
+    names = [each.name for each in missing if each.is_media]
+    media, text = question.only(Media), "\n".join(question.only(str))
+    filled: dict[str, Any] = {name: each.url for name, each in zip(names, media, strict=False)}
+    left: list[Part] = [*filter(None, [text]), *media[len(filled) :]]
+    match [each for each in missing if each.name not in filled]:
+        # Media alone is a whole question too.
+        case [only] if text.strip() or (media and not (only.is_media or only.is_json)):
+            filled[only.name] = json_value(only.name, text) if only.is_json else text
+            left = [part for part in left if isinstance(part, Media)]
+    return filled, left

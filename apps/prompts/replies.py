@@ -1,0 +1,42 @@
+"""Making a provider's reply fit for its caller."""
+
+from apps.gateway.calls import Failure, Reply
+from apps.packages.answers import check_answer
+from apps.packages.messages import ToolCall
+from apps.prompts.admission import Admitted
+from apps.prompts.sealed_ids import Origin, seal
+from apps.prompts.tools import check_tool_calls
+from qinglong.core.refusals import Reason, Refusal, Spent
+
+
+def accept_reply(reply: Reply, step: Admitted) -> None:
+    """Check it, and seal its tool calls. One that fails here was still paid for."""
+    plan = step.plan
+    limit, schema = plan.policy.max_total_tokens, plan.call.output_schema
+    try:
+        if reply.usage and reply.usage.total_tokens > limit:
+            message = f"The call used more than the {limit} tokens that the project allows for one."
+            raise Refusal(Reason.POLICY_REJECTED, message)
+        if reply.tool_calls:
+            check_tool_calls(reply.tool_calls, plan.call.tools, plan.prompt)
+            reply.tool_calls = [_sealed(each, step) for each in reply.tool_calls]
+        elif schema is not None:
+            reply.text = check_answer(schema, reply.text, is_callers=not plan.prompt.output_schema)
+    except Refusal as unfit:
+        raise Failure(
+            unfit.reason, unfit.message, hint=unfit.hint, spent=Spent.YES, usage=reply.usage
+        ) from None
+
+
+def _sealed(tool_call: ToolCall, step: Admitted) -> ToolCall:
+    plan, provider = step.plan, step.plan.call.provider
+    origin = Origin(
+        loop_began_at_ms=plan.loop.loop_began_at_ms if plan.loop else step.run.admitted_at_ms,
+        generation=plan.publication.generation,
+        provider=provider.name,
+        api=provider.api,
+        model=plan.call.model,
+        call_id=tool_call.id,
+        state=tool_call.state,
+    )
+    return ToolCall(seal(origin, plan.request.target), tool_call.name, tool_call.arguments)

@@ -1,0 +1,25 @@
+import openai
+import pytest
+
+from tests.support.server import PROJECT
+from tests.support.site import CHECKOUT
+from tests.support.strict_provider import strict_model
+
+
+@pytest.fixture
+def shop(site, provider):
+    """The example support/chat, on a strict provider."""
+    provider.script = strict_model
+    site.ok("package", "publish", CHECKOUT / "examples/support")
+    return site
+
+
+@pytest.fixture
+def base_url(server):
+    return f"{server.url}{PROJECT}/openai/v1"
+
+
+@pytest.fixture
+def sdk(base_url, service):
+    with openai.OpenAI(base_url=base_url, api_key=service.token) as client:
+        yield client
