@@ -52,8 +52,8 @@ def test_what_cannot_be_honoured_is_refused_by_name(site, sdk, provider):
             sdk.chat.completions.create(**DIGEST, **{name: value})
     with pytest.raises(openai.NotFoundError, match="PACKAGE/PROMPT"):
         sdk.chat.completions.create(**DIGEST | {"model": "gpt-4o"})
+    broken = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": 3}}}
     with pytest.raises(openai.BadRequestError, match="not valid JSON Schema"):
-        broken = {"type": "json_schema", "json_schema": {"name": "a", "schema": {"type": 3}}}
         sdk.chat.completions.create(**DIGEST, response_format=broken)
     site.ok("provider", "update", "acme", "--api", "responses")
     with pytest.raises(openai.UnprocessableEntityError, match="cannot carry stop"):
@@ -80,7 +80,7 @@ def test_stream_and_parse(sdk, provider):
     assert streamed.usage.total_tokens == 15
     assert provider.calls[0].body["response_format"]["json_schema"]["strict"] is True
     provider.answers('{"urgent": "very"}')
-    with pytest.raises(openai.InternalServerError, match="output_invalid"):
+    with pytest.raises(openai.InternalServerError, match="does not fit the schema"):
         sdk.chat.completions.parse(**typed)
     provider.script = lambda exchange: (exchange.begin(), exchange.event(delta("The total is")))
     with pytest.raises(openai.APIError, match="ended before"):

@@ -108,6 +108,10 @@ class _File:
             raise problem
         parts = front_matter.split(self.text)
         self.header = self.text[slice(*parts.header)]
+        if not self.header and re.match(r"(?:model|name|config|input):[^{]*?\n---\s", self.text):
+            self._warn(
+                "This looks like front matter, but has no --- above it, so it is sent as text."
+            )
         self._read_fields(line_at(self.text, parts.header[0]))
         analysis = self._analyze(analyzer, *parts.body)
         declared, output_schema = self._input_schema(), self._output_schema()
@@ -217,7 +221,9 @@ class _File:
     def _analyze(self, analyzer: Analyzer, start: int, end: int) -> Analysis:
         body, line = self.text[start:end], line_at(self.text, start)
         if not body.strip():
-            self.problems.append(Problem("The template is empty.", line))
+            self.problems.append(
+                Problem("The template is empty: write it below the front matter.", line)
+            )
         nodes, problems = syntax.parse(body, line)
         analysis = analyzer.analyze(Template(self.path, nodes))
         analysis.problems += problems

@@ -150,6 +150,8 @@ def _has_own_line(tag: re.Match[str]) -> bool:
 def _read_call(text: str) -> HelperCall:
     if len(text) > MAX_TAG_CHARACTERS:
         raise ValueError(f"a tag holds at most {MAX_TAG_CHARACTERS} characters")
+    if re.fullmatch(r"[^\"']*\s(?:[<>]=?|[=!]==?|&&|\|\|)\s.*", text, re.DOTALL):
+        raise ValueError("there are no operators. Use #ifEquals, or pass the result as a parameter")
     call = _call(text)
     for token in [*call["args"], *call["hash"].values()]:
         if not token or (token[0] == "(") != (token[-1] == ")"):
