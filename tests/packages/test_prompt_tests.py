@@ -231,6 +231,27 @@ def test_repeats_run_side_by_side_and_a_regression_is_named(site, folder, provid
 
 
 @pytest.mark.sqlite
+def test_a_case_can_show_an_image_bring_history_and_expect_a_tool(site, folder, provider):
+    call = {"id": "1", "type": "function", "function": {"name": "refund", "arguments": "{}"}}
+    message = {"role": "assistant", "content": None, "tool_calls": [call]}
+    provider.sends({"choices": [{"message": message, "finish_reason": "tool_calls"}]})
+    default = {
+        "vars": {"photo": "file://receipt.png"},
+        "messages": [{"role": "user", "content": "I paid twice."}],
+        "tools": [{"type": "function", "function": {"name": "refund"}}],
+    }
+    cases = [{"assert": [{"type": "tool-called", "value": name}]} for name in ("refund", "ban")]
+    tests = json.dumps({"defaultTest": default, "tests": cases})
+    write_tests(folder, tests, '---\ntools: ["*"]\n---\n{{text}}{{media url=photo}}')
+    (folder / "tests/receipt.png").write_bytes(b"\x89PNG\xff")
+
+    report = site.run("package", "test", folder).stdout
+
+    assert ("case 1  passed" in report, "(calls refund with {})" in report) == (True, True), report
+    assert all(part in str(provider.calls[0].body) for part in ("paid twice", "image/png;base64"))
+
+
+@pytest.mark.sqlite
 def test_a_busy_provider_is_waited_for(site, folder, provider):
     def refuse_once(exchange):
         provider.answers()

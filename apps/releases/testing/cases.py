@@ -9,12 +9,16 @@ from typing import Any, NamedTuple, TypeVar
 
 import msgspec
 
+from apps.packages.chat_form import read_conversation
 from apps.packages.content import Package, Parameter, Prompt
+from apps.packages.media import data_url, with_checked_media
+from apps.packages.messages import Conversation
 from apps.packages.problems import Problem
 from apps.packages.reading import MAX_PROBLEMS_SHOWN
 from apps.packages.rendering import render
 from apps.packages.rules import hyphenated
 from apps.packages.schemas import fault
+from apps.packages.turns import read_turn
 from apps.packages.yaml_text import Keys
 from apps.releases.testing.assertions import (
     TAKE_JSON,
@@ -43,6 +47,7 @@ class Case(NamedTuple):
     # Such as tests/summarize.yaml:4.
     place: str
     values: dict[str, Any]
+    conversation: Conversation
     assertions: list[Assertion]
 
 
@@ -65,6 +70,8 @@ class _WrittenCase(Document):
     description: str | int | float | None = None
     vars: dict[str, Any] | None = None
     assertions: list[Any] | None = msgspec.field(default=None, name="assert")
+    messages: list[Any] | None = None
+    tools: list[Any] | None = None
     metadata: Any = None
 
 
@@ -134,16 +141,23 @@ class _FileReader:
             for name, value in variables.items()
             if name in self._parameters or name not in quoted
         }
-        render(self._package, self._prompt, values, max_bytes=MAX_BODY_BYTES)
-        keys, own = list(parts.items())[-1]
+        (_, default), (keys, own) = parts.items()
+        conversation = read_conversation(
+            own.messages or default.messages, own.tools or default.tools
+        )
+        turn = read_turn(self._prompt.parameters, values, conversation.messages)
+        with_checked_media(render(self._package, self._prompt, turn, max_bytes=MAX_BODY_BYTES))
         name = " ".join(str(own.description or "").split()) or f"case {number}"
-        return Case(self._prompt.id, name, f"{self._path}:{self._line(keys)}", values, assertions)
+        place = f"{self._path}:{self._line(keys)}"
+        return Case(self._prompt.id, name, place, values, conversation, assertions)
 
     def _variable(self, name: str, value: Any, keys: Keys) -> Any:
         parameter = self._parameters.get(name)
         if _names_a_file(value):
-            is_json = bool(parameter and parameter.is_json)
-            return self._files.value(self._files.locate(value), is_structured=is_json)
+            path = self._files.locate(value)
+            if parameter and parameter.is_media:
+                return data_url(self._files.content(path), path)
+            return self._files.value(path, is_structured=bool(parameter and parameter.is_json))
         if parameter is None or self._refuses(parameter, value):
             return self._as_written(value, keys)
         return value

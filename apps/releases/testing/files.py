@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import Any
 
 from apps.packages.folders import FolderFiles
+from apps.packages.media import MAX_MEDIA_BYTES
 from apps.packages.problems import Problem
 from apps.packages.yaml_text import Parsed, read_yaml
-from qinglong.core.documents import MAX_BODY_BYTES, read_json
+from qinglong.core.documents import read_json
 from qinglong.core.refusals import Refusal
 
 MAX_YAML_CHARACTERS = 256 * 1024
@@ -36,11 +37,11 @@ class SuiteFiles:
     def content(self, path: str) -> bytes:
         if path not in self._contents:
             try:
-                self._contents[path] = self._files.read(path, MAX_BODY_BYTES + 1)
+                self._contents[path] = self._files.read(path, MAX_MEDIA_BYTES + 1)
             except Refusal as refusal:
                 raise Problem(f"{path}: {refusal.message}") from None
-        if len(self._contents[path]) > MAX_BODY_BYTES:
-            raise Problem(f"{path} is larger than {MAX_BODY_BYTES} bytes.")
+        if len(self._contents[path]) > MAX_MEDIA_BYTES:
+            raise Problem(f"{path} is larger than {MAX_MEDIA_BYTES} bytes.")
         return self._contents[path]
 
     def text(self, path: str) -> str:

@@ -47,7 +47,8 @@ def describe_failure(case: CaseResult) -> str:
         lines.append(
             "The answer, cut short:" if trial.finish_reason in _CUT_SHORT else "The answer:"
         )
-        lines += shown.splitlines()
+        calls = [f"(calls {call['name']} with {call['arguments']})" for call in trial.tool_calls]
+        lines += "\n".join(filter(None, [shown, *calls])).splitlines()
     # Behind a bar, so that a model's words cannot pose as ours, or as a command to a CI runner.
     return "\n".join(f"  | {line}".rstrip() for line in lines)
 

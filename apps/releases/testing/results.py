@@ -43,6 +43,8 @@ class Trial(Output):
     request_id: str
     problems: list[str] = []
     answer: str | None = None
+    # Each has the tool's `name`, and its `arguments` as JSON text.
+    tool_calls: list[dict[str, str]] = []
     finish_reason: str | None = None
     latency_ms: int | None = None
 

@@ -7,7 +7,6 @@ from typing import Any
 import msgspec
 
 from apps.packages.operations import GRADER_ID, TEST_REQUEST_PREFIX
-from apps.prompts.operations import Executed
 from apps.prompts.requests import Request, Target
 from apps.releases.testing.assertions import RUBRIC, Assertion, Observed, Undecidable, Verdict
 from apps.releases.testing.calling import Calls
@@ -46,15 +45,28 @@ class Trials:
         self._generation, self._timeout_ms = generation, timeout_ms
 
     def run(self, case: Case, generation: int, spending: Spending) -> Trial:
-        request = self._request(case.prompt_id, generation, parameters=case.values)
+        request = self._request(
+            case.prompt_id, generation, parameters=case.values, conversation=case.conversation
+        )
         try:
             executed, latency_ms = self._calls.make(request, spending)
         except Refusal as refusal:
             return Trial(_status_after(refusal), request.request_id, [self._explain(refusal)])
-        observed = _observe(executed, latency_ms)
+        answer = executed.result
+        assert answer, "A new request id is no replay."
+        calls = [call["function"] for call in answer.tool_calls or []]
+        names = [call["name"] for call in calls]
+        observed = Observed(answer.text, names, latency_ms, executed.run.cost_micros)
         status, problems = self._judge(case.assertions, observed)
-        finish_reason = executed.result.finish_reason if executed.result else None
-        return Trial(status, request.request_id, problems, observed.text, finish_reason, latency_ms)
+        return Trial(
+            status,
+            request.request_id,
+            problems,
+            answer.text,
+            calls,
+            answer.finish_reason,
+            latency_ms,
+        )
 
     def _judge(self, assertions: list[Assertion], observed: Observed) -> tuple[Status, list[str]]:
         problems: list[tuple[Status, str]] = []
@@ -112,14 +124,6 @@ class Trials:
         elif re.search("request[ -]id", hint or ""):
             hint = None  # A test makes its own ids.
         return f"{refusal.message} ({refusal.reason})" + (f"\nHint: {hint}" if hint else "")
-
-
-def _observe(executed: Executed, latency_ms: int) -> Observed:
-    assert executed.result, "A new request id is no replay."
-    tools = [
-        call["function"]["name"] for call in getattr(executed.result, "tool_calls", None) or []
-    ]
-    return Observed(executed.result.text, tools, latency_ms, executed.run.cost_micros)
 
 
 def _status_after(refusal: Refusal) -> Status:
