@@ -3,13 +3,16 @@
 import sqlite3
 
 from django.core.management import call_command
-from django.db import connection
+from django.db import Error, connection
 from django.db.migrations.executor import MigrationExecutor
 
 from apps.access.ownership import require_own_database
 from apps.secrets.provider_keys import mark_keys
 from qinglong.core.files import locked_folder
 from qinglong.core.root import paths
+
+# SQLite's error quotes a damaged schema, and Python then fails to decode that error.
+DATABASE_ERRORS = (Error, UnicodeDecodeError)
 
 
 def pending_migrations() -> list[str]:

@@ -10,7 +10,7 @@ from contextlib import closing
 import pytest
 
 from apps.installation.backups.sqlite_snapshot import sqlite_snapshot
-from tests.support.filled import KEEP, assert_all_opens, fill_encrypted_columns
+from tests.support.filled import KEEP, SPOIL_THE_SCHEMA, assert_all_opens, fill_encrypted_columns
 from tests.support.provider import ANSWER
 from tests.support.server import PROJECT, Server
 from tests.support.site import Site
@@ -200,6 +200,12 @@ SPOILED = {
         lambda archive: rewrite(archive, {str(archive.with_name("escaped")): b"x"}),
         "outside the root",
     ),
+    "deep": (lambda archive: rewrite(archive, {"a/" * 1200 + "x": b"x"}), "folders deep"),
+    "gap": (
+        change_database("DELETE FROM django_migrations WHERE app = 'access' AND name LIKE '0001%'"),
+        "its database",
+    ),
+    "schema not UTF-8": (change_database(SPOIL_THE_SCHEMA), "its database"),
     "unlisted": (lambda archive: rewrite(archive, {"more": b"x"}, reindex=False), "index lists"),
     "no key": (lambda archive: rewrite(archive, {"secret-keyring.json": None}), "lacks secret"),
     "bad key": (lambda archive: rewrite(archive, {"secret-keyring.json": b"{}"}), "key file"),

@@ -1,12 +1,14 @@
 import os
 import shlex
 import shutil
+import sqlite3
 import subprocess
+from contextlib import closing
 from types import SimpleNamespace
 
 import pytest
 
-from tests.support.filled import doctor, edit_keyring, fill_encrypted_columns
+from tests.support.filled import SPOIL_THE_SCHEMA, doctor, edit_keyring, fill_encrypted_columns
 from tests.support.postgres import Cluster, free_port
 from tests.support.site import KEY, Finished, Site
 from tests.support.waiting import wait_until
@@ -158,6 +160,14 @@ def test_a_lost_or_damaged_sqlite_file(site, spoil, cause):
     assert "ql3 restore" in finding["fix"]
     assert site.refused("backup", site.folder / "backup.zip", "--plain") == "unavailable"
     assert not list(site.folder.glob("*backup*"))
+
+
+@pytest.mark.sqlite
+def test_a_schema_that_is_not_text(site):
+    with closing(sqlite3.connect(site.root / "qinglong.sqlite3")) as database:
+        database.executescript(SPOIL_THE_SCHEMA)
+
+    assert "damaged" in only_fault(site, "database")["message"]
 
 
 @pytest.mark.postgresql

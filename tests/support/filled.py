@@ -6,6 +6,11 @@ from tests.support.provider import ANSWER
 from tests.support.site import KEY
 
 KEEP = ["--keep", "7d"]
+# For SQLite, whose error then quotes a byte that is not UTF-8.
+SPOIL_THE_SCHEMA = (
+    "PRAGMA writable_schema = ON; "
+    "UPDATE sqlite_master SET sql = 'CREATE ' || CAST(x'ff' AS TEXT) WHERE name = 'prompts_run'"
+)
 
 
 def fill_encrypted_columns(site):

@@ -24,6 +24,8 @@ from qinglong.core.files import created_file, file_errors, sync_folder
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 _INDEX = "backup.json"
+# Removing a refused restore recurses once for each folder.
+_MAX_DEPTH = 100
 PIECE_BYTES = 256 * 1024
 
 
@@ -47,7 +49,7 @@ class Archive:
         with container.open(_INDEX) as index:
             self.index = read_document(index.read(MAX_BODY_BYTES), Index, "The backup's index")
         if not all(map(is_plain_name, self.index.files)):
-            raise damaged("it names a file outside the root")
+            raise damaged(f"it names a file outside the root, or over {_MAX_DEPTH} folders deep")
         if sorted(container.namelist()) != sorted([_INDEX, *map(_member, self.index.files)]):
             raise damaged("its files are not those that its index lists")
         # A dump goes through a pipe, and never to this disk.
@@ -124,8 +126,8 @@ def open_archive(path: Path, ask_for_keys: AskForKeys) -> Iterator[Archive]:
 
 def is_plain_name(name: str) -> bool:
     """Whether this is a path that stays inside its folder, and that ZIP can hold."""
-    steps = set(name.split("/"))
-    return name.isprintable() and not steps & {"", ".", ".."}
+    steps = name.split("/")
+    return name.isprintable() and len(steps) <= _MAX_DEPTH and not {"", ".", ".."} & set(steps)
 
 
 def damaged(cause: str) -> Refusal:

@@ -8,7 +8,8 @@ from pathlib import Path
 
 import msgspec
 from django.conf import settings
-from django.db import Error, connection
+from django.db import connection
+from django.db.migrations.exceptions import InconsistentMigrationHistory
 from django.db.models import F
 
 from apps.access.models import Installation
@@ -26,7 +27,7 @@ from apps.installation.backups.layout import (
     is_transient,
 )
 from apps.installation.backups.postgresql import loaded_dump, require_empty_database
-from apps.installation.schema import apply_migrations, is_sound, unknown_migrations
+from apps.installation.schema import DATABASE_ERRORS, apply_migrations, is_sound, unknown_migrations
 from apps.prompts.models import Run, RunStatus
 from apps.prompts.settlement import settle_failure
 from qinglong.core.clock import format_time
@@ -151,7 +152,7 @@ def _working_in(staging: Path) -> Iterator[None]:
         connection.settings_dict["NAME"] = staged["NAME"]
     try:
         yield
-    except Error:
+    except (*DATABASE_ERRORS, InconsistentMigrationHistory):
         raise damaged("its database cannot be used") from None
     finally:
         connection.close()

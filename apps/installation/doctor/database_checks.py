@@ -27,6 +27,9 @@ def check_database() -> Findings:
             if connection.vendor == "sqlite" and not is_sound(connection.connection):
                 yield _DAMAGED
                 return
+    except UnicodeDecodeError:  # See DATABASE_ERRORS.
+        yield _DAMAGED
+        return
     except Error as error:
         if connection.vendor == "sqlite" and error.__cause__:
             yield _sqlite_fault(error)

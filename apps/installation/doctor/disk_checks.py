@@ -3,9 +3,8 @@
 import shutil
 from contextlib import suppress
 
-from django.db import Error
-
 from apps.installation.doctor.findings import Finding, Findings
+from apps.installation.schema import DATABASE_ERRORS
 from qinglong.core.root import paths
 from qinglong.core.statements import run_statement
 
@@ -31,7 +30,7 @@ def check_disk() -> Findings:
 
 def _reusable_bytes() -> int:
     """Pages that pruning has freed inside the file."""
-    with suppress(Error):  # The check of the database says what is wrong with it.
+    with suppress(*DATABASE_ERRORS):  # The check of the database says what is wrong with it.
         query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
         return int(run_statement(query)[0][0])
     return 0
