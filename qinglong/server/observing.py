@@ -41,10 +41,14 @@ def observe(respond: Respond) -> Respond:
 
         def finish() -> None:
             exchange = _describe(request, response, began_at_ns, time.perf_counter() - started)
-            metrics.count(exchange)
-            trace_id = tracing and tracing.record(request, response, exchange)
-            fields = exchange.fields | ({"trace_id": trace_id} if trace_id else {})
-            logger.info("request", extra={"fields": fields})
+            try:
+                metrics.count(exchange)
+                if tracing and (trace_id := tracing.record(request, response, exchange)):
+                    exchange.fields["trace_id"] = trace_id
+            except Exception:
+                # Such as a full /tmp. The caller must still get the answer that was paid for.
+                logger.exception("The request could not be counted or traced.")
+            logger.info("request", extra={"fields": exchange.fields})
 
         if isinstance(response, StreamingHttpResponse):
             response.streaming_content = _then(response, finish)
