@@ -35,3 +35,6 @@ class AuditEvent(Output):
     caller_event_id: Annotated[str | None, about("The id that a command file chose for the row.")]
     mac_key_id: Annotated[int, about("The number of the key behind `mac`.")]
     mac: Annotated[str, about("Shows that the row has not been changed.")]
+    token_holder: Annotated[
+        str | None, about("Whose token it was, where that was refused. The MAC does not cover it.")
+    ] = None

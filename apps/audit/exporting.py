@@ -15,7 +15,7 @@ from qinglong.core.terminal import printable
 
 Batches = Iterable[Sequence[SecurityAudit]]
 
-_CSV_COLUMNS = (*SIGNED_COLUMNS, "mac_key_id", "mac")
+_CSV_COLUMNS = (*SIGNED_COLUMNS, "mac_key_id", "mac", "token_holder")
 # Where a spreadsheet would begin a formula. Some locales also split cells at a semicolon.
 _FORMULA = re.compile(r"""(?:^|(?<=[;\t\n]))(?=[\s"]*[=+\-@\uff1d\uff0b\uff0d\uff20])""")
 

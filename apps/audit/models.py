@@ -1,4 +1,4 @@
-"""The audit row, the checkpoints that seal it, and the index that readers build over it."""
+"""The audit row, the checkpoints that seal it, and the markers that pruning leaves."""
 
 import uuid
 
@@ -17,8 +17,25 @@ class Outcome(models.TextChoices):
     AUTHENTICATION_UNAVAILABLE = "authentication_unavailable"
 
 
+REFUSALS = ~models.Q(outcome=Outcome.ALLOWED.value)
+DENIALS = models.Q(outcome=Outcome.DENIED.value)
+NOT_AN_EXECUTION = ~models.Q(operation_id="prompt.execute")
+
+
+def unless_pruned(comparison: str) -> str:
+    """For a trigger: true unless the newest PruneMarker, called `marker`, meets the comparison."""
+    newest = "SELECT * FROM audit_prunemarker ORDER BY number DESC LIMIT 1"
+    return f"NOT EXISTS (SELECT 1 FROM ({newest}) marker WHERE {comparison})"
+
+
+def _index(name: str, columns: str, *, only: models.Q | None = None) -> models.Index:
+    return models.Index(fields=columns.split(), condition=only, name=f"audit_{name}")
+
+
 class SecurityAudit(AppendOnly):
     """One decision. It names things by value, so that it outlives them and reads on its own."""
+
+    refuse_delete_when = unless_pruned("OLD.id <= marker.through_row_id")
 
     event_id = models.UUIDField(unique=True, default=uuid.uuid4)
     request_id = models.CharField(max_length=128)
@@ -40,10 +57,26 @@ class SecurityAudit(AppendOnly):
     mac_key_id = models.IntegerField()
     mac = models.CharField(max_length=64)
 
+    # Not stored: a reader looks it up, for a row whose token was refused.
+    token_holder: str | None = None
+
     class Meta:
         indexes = [
-            models.Index(fields=["project_id", "id"], name="audit_by_project"),
-            models.Index(fields=["request_id"], name="audit_by_request"),
+            _index("by_request_id", "request_id project_id occurred_at_ms"),
+            _index("by_time", "project_id occurred_at_ms"),
+            # The last column lets a search by two filters skip rows without reading them.
+            _index("by_subject", "project_id subject_id occurred_at_ms id target"),
+            _index("by_target", "project_id target occurred_at_ms id subject_id"),
+            _index("by_credential", "project_id credential_id occurred_at_ms id target"),
+            # An execution that is let in pays for none of these.
+            _index(
+                "by_operation",
+                "project_id operation_id occurred_at_ms id subject_id",
+                only=NOT_AN_EXECUTION,
+            ),
+            _index("refusals", "project_id occurred_at_ms id outcome", only=REFUSALS),
+            _index("refusals_by_outcome", "project_id outcome occurred_at_ms id", only=REFUSALS),
+            _index("denials_by_detail", "project_id outcome detail occurred_at_ms", only=DENIALS),
         ]
 
     def document(self) -> AuditEvent:
@@ -68,6 +101,7 @@ class SecurityAudit(AppendOnly):
             self.caller_event_id,
             self.mac_key_id,
             self.mac,
+            self.token_holder,
         )
 
 
@@ -92,55 +126,28 @@ class SealedRow(AppendOnly):
     """
 
     MAC_LENGTH = 32
+    refuse_delete_when = unless_pruned("OLD.row_id <= marker.through_row_id")
 
     row_id = models.BigIntegerField(primary_key=True)
     checkpoint_number = models.BigIntegerField(db_index=True)
     mac_prefix = models.CharField(max_length=MAC_LENGTH)
 
 
-class Stretch(models.Model):
-    """What one project did on one day, among a run of ids that has been indexed."""
+class PruneMarker(AppendOnly):
+    """Says, under a MAC, which history may be gone. Each covers all that the one before did."""
 
-    # The run of ids, which is the same for every project and day in it.
-    after_id = models.BigIntegerField()
-    through_id = models.BigIntegerField()
-    # Empty for the rows that have no project.
-    project_id = models.CharField(max_length=128)
-    day = models.IntegerField(help_text="Days since the epoch, in UTC.")
-    first_at_ms = models.BigIntegerField()
-    last_at_ms = models.BigIntegerField()
-    refusals = models.IntegerField()
+    number = models.BigIntegerField(primary_key=True)
+    pruned_at_ms = models.BigIntegerField()
+    # The audit rows up to this one, among those that the checkpoints up to that one seal.
+    through_row_id = models.BigIntegerField()
+    through_checkpoint = models.BigIntegerField()
+    # The runs with a lower id, which are those admitted before that time.
+    before_ms = models.BigIntegerField()
+    before_run_id = models.UUIDField()
+    # Null if the history was discarded.
+    archive_digest = models.CharField(max_length=64, null=True)
+    mac_key_id = models.IntegerField()
+    mac = models.CharField(max_length=64)
 
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["after_id", "project_id", "day"], name="indexed_once")
-        ]
-        indexes = [models.Index(fields=["project_id", "day"], name="stretch_by_day")]
-
-
-class RowGroup(models.Model):
-    """The rows of one run of ids that agree in every column that a reviewer can filter by."""
-
-    after_id = models.BigIntegerField()
-    project_id = models.CharField(max_length=128)
-    operation_id = models.CharField(max_length=64)
-    outcome = models.CharField(max_length=32)
-    # "allowed" or "refused", so that one index lists every kind of refusal in order.
-    verdict = models.CharField(max_length=8)
-    subject_id = models.CharField(max_length=255, null=True)
-    target = models.CharField(max_length=255, null=True)
-    credential_id = models.CharField(max_length=64, null=True)
-    row_ids = models.TextField(help_text="Separated by spaces.")
-
-    class Meta:
-        indexes = [
-            models.Index(fields=["project_id", column, "after_id"], name=f"group_by_{column}")
-            for column in (
-                "operation_id",
-                "outcome",
-                "verdict",
-                "subject_id",
-                "target",
-                "credential_id",
-            )
-        ]
+    def covers(self, row_id: int, checkpoint_number: int) -> bool:
+        return row_id <= self.through_row_id and checkpoint_number <= self.through_checkpoint

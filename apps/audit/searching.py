@@ -1,25 +1,61 @@
-"""Finding audit rows, in a time that does not grow with the trail. Callers check who may."""
+"""Finding audit rows, by the table's indexes. Callers check who may.
+
+Each index begins with the project and orders one value's rows by time. So a search asks for one
+project and one value at a time, and merges the answers.
+"""
 
 import heapq
 import time
 from collections import Counter
-from collections.abc import Collection, Iterator
-from itertools import groupby, islice
-from operator import attrgetter, itemgetter
+from collections.abc import Collection, Iterator, Sequence
+from datetime import date
+from itertools import islice, product
+from operator import attrgetter
+from typing import Any
 
 import msgspec
-from django.db.models import Count, F, Max, Min, QuerySet, Sum, Value
-from django.db.models.functions import Coalesce
+from django.db import connection
+from django.db.models import Max, Q, QuerySet
 
-from apps.audit.indexing import NO_PROJECT, REFUSED, indexed_through
-from apps.audit.models import Outcome, RowGroup, SecurityAudit, Stretch
-from qinglong.core.clock import DAY_MS
+from apps.audit.models import NOT_AN_EXECUTION, REFUSALS, Outcome, SecurityAudit
+from qinglong.core.clock import day_bounds
 
-# How many ids one statement of a full scan covers, and how many one look-up names.
-SCAN_IDS = 2000
-LOOKUP_IDS = 100
+NO_PROJECT = ""
+REFUSED = "refused"
 
-_NO_LAST_ID = 2**62
+# How many rows an export holds at a time, and the least that it asks one query for.
+SCAN_ROWS = 2000
+MIN_QUERY_ROWS = 20
+
+# Looking at the admin's pages. Those that show a template are not among them.
+_PAGE_VIEWS = Q(
+    outcome=Outcome.ALLOWED,
+    authentication_id__startswith="admin_session:",
+    operation_id__in=[
+        "admin.open",
+        "audit.list",
+        "audit.overview",
+        "audit.read",
+        "budget.read",
+        "credential.list",
+        "credential.read",
+        "package.history",
+        "package.list",
+        "prompt.execution.read",
+        "prompt.read",
+        "provider.list",
+        "role.history",
+        "role.list",
+        "run.list",
+    ],
+)
+_REFUSALS_BETWEEN = """(
+    SELECT count(*) FROM audit_securityaudit WHERE project_id {whose}
+    AND NOT (outcome = 'allowed') AND occurred_at_ms >= %s AND occurred_at_ms < %s
+)"""
+_PLACE = attrgetter("occurred_at_ms", "id")
+# PostgreSQL follows an index under `project_id IS NULL` only if the order names that column.
+_OLDEST_FIRST = ("project_id", "occurred_at_ms", "id")
 
 
 class Filter(msgspec.Struct, frozen=True, kw_only=True):
@@ -33,134 +69,104 @@ class Filter(msgspec.Struct, frozen=True, kw_only=True):
     target: str | None = None
     credential_id: str | None = None
     request_id: str | None = None
-
-    def columns(self) -> dict[str, str]:
-        """The values that a RowGroup must have, with the likeliest to be rare first."""
-        wanted = {
-            "credential_id": self.credential_id,
-            "subject_id": self.subject_id,
-            "target": self.target,
-            "operation_id": self.operation_id,
-        }
-        if self.outcome == Outcome.ALLOWED:
-            wanted |= {"outcome": self.outcome}
-        else:
-            wanted = {"verdict" if self.outcome == REFUSED else "outcome": self.outcome} | wanted
-        return {column: value for column, value in wanted.items() if value is not None}
+    # It has no effect where an operation is named.
+    hide_page_views: bool | None = None
+    # What else counts as that subject or that target.
+    other_subjects: tuple[Q, ...] = ()
+    other_targets: tuple[str, ...] = ()
 
 
 def newest_rows(
     projects: Collection[str], wanted: Filter, *, before_id: int | None = None, limit: int
 ) -> list[SecurityAudit]:
-    before_id = before_id or _NO_LAST_ID
-    if wanted.request_id is not None:
-        rows = _within(projects, _matching(wanted)).filter(id__lt=before_id)
-        return list(rows.order_by("-id")[:limit])
-    indexed_id = indexed_through()
-    found = (_newest_of(project, wanted, before_id, indexed_id, limit) for project in projects)
-    return list(islice(heapq.merge(*found, key=attrgetter("id"), reverse=True), limit))
+    queries = _queries(projects, wanted)
+    if before_id:
+        older = SecurityAudit.objects.filter(id__lte=before_id).order_by("id")
+        if (at_ms := older.values_list("occurred_at_ms", flat=True).last()) is None:
+            return []
+        earlier = Q(occurred_at_ms__lte=at_ms) & ~Q(occurred_at_ms=at_ms, id__gte=before_id)
+        queries = [rows.filter(earlier) for rows in queries]
+    found = (rows.reverse()[:limit] for rows in queries)
+    return list(islice(heapq.merge(*found, key=_PLACE, reverse=True), limit))
 
 
 def scan_rows(projects: Collection[str], wanted: Filter) -> Iterator[list[SecurityAudit]]:
-    """Every match, oldest first, from the table itself: no seal vouches for the index.
-
-    No cursor or transaction stays open between batches.
-    """
-    ids = SecurityAudit.objects.order_by("id").values_list("id", flat=True)
-    rows, last_id = _within(projects, _matching(wanted)).order_by("id"), ids.last() or 0
-    start = ids.first()
-    while start is not None and start <= last_id:
-        end = min(start + SCAN_IDS, last_id + 1)
-        if batch := list(rows.filter(id__gte=start, id__lt=end)):
-            yield batch
+    """Every match so far, oldest first. No cursor or transaction stays open between batches."""
+    last_id = SecurityAudit.objects.aggregate(last=Max("id", default=0))["last"]
+    queries = _queries(projects, wanted)
+    size = max(MIN_QUERY_ROWS, SCAN_ROWS // len(queries))
+    rows = heapq.merge(*(_read_through(each, size, last_id) for each in queries), key=_PLACE)
+    while batch := list(islice(rows, SCAN_ROWS)):
+        yield batch
         time.sleep(0)  # SQLite never waits on a socket, so a worker's other requests need a turn.
-        start = ids.filter(id__gte=end).first()
 
 
 def find_row(projects: Collection[str], row_id: int) -> SecurityAudit | None:
-    return _within(projects, SecurityAudit.objects.filter(id=row_id)).first()
+    row = SecurityAudit.objects.filter(id=row_id).first()
+    return row if row and (row.project_id or NO_PROJECT) in projects else None
 
 
-def refusals_by_day(projects: Collection[str], first_day: int) -> Counter[int]:
-    indexed_id = indexed_through()
-    stretches = Stretch.objects.filter(project_id__in=projects, day__gte=first_day)
-    indexed = stretches.filter(through_id__lte=indexed_id).values_list("day")
-    rest = _within(projects, _matching(Filter(outcome=REFUSED, since_ms=first_day * DAY_MS)))
-    days = rest.filter(id__gt=indexed_id).annotate(day=F("occurred_at_ms") / DAY_MS)
-    counts = Counter(dict(indexed.annotate(Sum("refusals"))))
-    counts.update(dict(days.values_list("day").annotate(Count("id"))))
+def refusals_by_day(projects: Collection[str], days: Sequence[date]) -> Counter[date]:
+    """Of each local day."""
+    counts = Counter[date]()
+    bounds = [day_bounds(day) for day in days]
+    for project in projects:
+        # One count for each day needs no sorting. The ORM would be slow to write so many.
+        whose, named = ("= %s", [project]) if project else ("IS NULL", [])
+        columns = ", ".join([_REFUSALS_BETWEEN.format(whose=whose)] * len(days))
+        values: list[Any] = [each for start, end in bounds for each in (*named, start, end)]
+        with connection.cursor() as cursor:
+            cursor.execute(f"SELECT {columns}", values)
+            counts.update(dict(zip(days, cursor.fetchone(), strict=True)))
     return counts
 
 
-def _newest_of(
-    project: str, wanted: Filter, before_id: int, indexed_id: int, limit: int
-) -> Iterator[SecurityAudit]:
-    matching = _matching(wanted).order_by("-id")
-    rows = matching.filter(project_id=project or None)
-    yield from rows.filter(id__gt=indexed_id, id__lt=before_id)[:limit]
-    after_id, through_id = _ids_within_time(project, wanted, indexed_id)
-    before_id = min(before_id, through_id + 1)
-    if not wanted.columns():
-        yield from rows.filter(id__gt=after_id, id__lt=before_id)[:limit]
-        return
-    ids = _indexed_ids(project, wanted, after_id, before_id)
-    while batch := list(islice(ids, LOOKUP_IDS)):
-        yield from _within([project], matching).filter(id__in=batch)
+def last_allowed_at(project_id: str, column: str, values: Collection[str]) -> dict[str, int]:
+    """When each `credential_id` or `subject_id` was last let into the project, if it was."""
+    allowed = SecurityAudit.objects.filter(project_id=project_id, outcome=Outcome.ALLOWED)
+    times = allowed.order_by("occurred_at_ms").values_list("occurred_at_ms", flat=True)
+    return {value: at_ms for value in values if (at_ms := times.filter((column, value)).last())}
 
 
-def _ids_within_time(project: str, wanted: Filter, indexed_id: int) -> tuple[int, int]:
-    if wanted.since_ms is None and wanted.until_ms is None:
-        return 0, indexed_id
-    stretches = Stretch.objects.filter(project_id=project, through_id__lte=indexed_id)
-    if (since_ms := wanted.since_ms) is not None:
-        stretches = stretches.filter(day__gte=since_ms // DAY_MS, last_at_ms__gte=since_ms)
-    if (until_ms := wanted.until_ms) is not None:
-        stretches = stretches.filter(day__lte=until_ms // DAY_MS, first_at_ms__lt=until_ms)
-    ids = stretches.aggregate(after=Min("after_id", default=0), last=Max("through_id", default=0))
-    return ids["after"], ids["last"]
-
-
-def _indexed_ids(project: str, wanted: Filter, after_id: int, before_id: int) -> Iterator[int]:
-    """Newest first, the ids of the rows whose columns match."""
-    leading, *others = wanted.columns().items()
-    groups = RowGroup.objects.filter(leading, project_id=project, after_id__gte=after_id)
-    for column, value in others:
-        groups = groups.alias(**{f"its_{column}": _unindexed(column)})
-        groups = groups.filter(**{f"its_{column}": value})
-    groups = groups.order_by("-after_id")
-    below = before_id
-    while batch := list(
-        groups.filter(after_id__lt=below).values_list("after_id", "row_ids")[:LOOKUP_IDS]
-    ):
-        below, is_last = batch[-1][0], len(batch) < LOOKUP_IDS
-        for stretch, members in groupby(batch, itemgetter(0)):
-            lists = [row_ids for _, row_ids in members]
-            if stretch == below and not is_last:
-                # The limit may have cut through this stretch's groups.
-                lists = list(groups.filter(after_id=stretch).values_list("row_ids", flat=True))
-            ids = sorted(map(int, " ".join(lists).split()), reverse=True)
-            yield from (row_id for row_id in ids if row_id < before_id)
-        if is_last:
-            return
-
-
-def _matching(wanted: Filter) -> QuerySet[SecurityAudit]:
+def _queries(projects: Collection[str], wanted: Filter) -> list[QuerySet[SecurityAudit]]:
+    """No row matches two of them. Each is ordered oldest first."""
     conditions = {
-        **wanted.columns(),
-        "request_id": wanted.request_id,
         "occurred_at_ms__gte": wanted.since_ms,
         "occurred_at_ms__lt": wanted.until_ms,
+        "operation_id": wanted.operation_id,
+        "outcome": None if wanted.outcome == REFUSED else wanted.outcome,
+        "credential_id": wanted.credential_id,
+        "request_id": wanted.request_id,
     }
-    rows = SecurityAudit.objects.all()
-    if conditions.pop("verdict", None):
-        rows = rows.exclude(outcome=Outcome.ALLOWED)
-    return rows.filter(**{name: value for name, value in conditions.items() if value is not None})
+    rows = SecurityAudit.objects.filter(
+        *(each for each in conditions.items() if each[1] is not None)
+    )
+    # SQLite uses a partial index only for a query that repeats its condition.
+    if wanted.outcome not in (None, Outcome.ALLOWED):
+        rows = rows.filter(REFUSALS)
+    if wanted.operation_id not in (None, "prompt.execute"):
+        rows = rows.filter(NOT_AN_EXECUTION)
+    if wanted.hide_page_views and wanted.operation_id is None:
+        rows = rows.exclude(_PAGE_VIEWS)
+    subjects = [Q(subject_id=wanted.subject_id), *wanted.other_subjects]
+    targets = [Q(target=name) for name in {wanted.target, *wanted.other_targets}]
+    return [
+        rows.filter(subject, target, project_id=project or None).order_by(*_OLDEST_FIRST)
+        for project, subject, target in product(
+            projects, subjects if wanted.subject_id else [Q()], targets if wanted.target else [Q()]
+        )
+    ]
 
 
-def _within(projects: Collection[str], rows: QuerySet[SecurityAudit]) -> QuerySet[SecurityAudit]:
-    return rows.alias(project=_unindexed("project_id")).filter(project__in=projects)
-
-
-def _unindexed(column: str) -> Coalesce:
-    """Keeps a planner from this column's index, where another is known to be far better."""
-    return Coalesce(column, Value(NO_PROJECT))
+def _read_through(
+    rows: QuerySet[SecurityAudit], size: int, last_id: int
+) -> Iterator[SecurityAudit]:
+    remaining = rows
+    while batch := list(remaining[:size]):
+        yield from (row for row in batch if row.id <= last_id)
+        if len(batch) < size or all(row.id > last_id for row in batch):
+            return
+        at_ms, row_id = _PLACE(batch[-1])
+        remaining = rows.filter(occurred_at_ms__gte=at_ms).exclude(
+            occurred_at_ms=at_ms, id__lte=row_id
+        )

@@ -2,13 +2,12 @@
 
 import calendar
 from collections.abc import Iterator
-from datetime import UTC, datetime
 from typing import NamedTuple
 
 from apps.budgets.models import Budget
 from apps.budgets.operations import Window
 from apps.providers.manifest import Policy
-from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS, SECOND_MS
+from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS, day_bounds, local_time
 
 _FIXED_LENGTHS_MS = {Window.MINUTE: MINUTE_MS, Window.HOUR: HOUR_MS, Window.DAY: DAY_MS}
 
@@ -42,10 +41,23 @@ def quota_of(project_id: str, policy: Policy | None) -> Iterator[Budget]:
 
 
 def window_around(window: str, at_ms: int) -> tuple[int, int]:
-    """The start and end of the UTC minute, hour, day or month."""
-    if length_ms := _FIXED_LENGTHS_MS.get(Window(window)):
-        return at_ms - at_ms % length_ms, at_ms - at_ms % length_ms + length_ms
-    today = datetime.fromtimestamp(at_ms // SECOND_MS, UTC)
-    starts_at_ms = at_ms - at_ms % DAY_MS - (today.day - 1) * DAY_MS
-    _, days = calendar.monthrange(today.year, today.month)
-    return starts_at_ms, starts_at_ms + days * DAY_MS
+    """The start and end of the local minute, hour, day or month."""
+    now = local_time(at_ms)
+    if window == Window.DAY:
+        return day_bounds(now.date())
+    if window == Window.MONTH:
+        _, days = calendar.monthrange(now.year, now.month)
+        return day_bounds(now.date().replace(day=1))[0], day_bounds(now.date().replace(day=days))[1]
+    minute_ms = at_ms - at_ms % MINUTE_MS
+    if window == Window.MINUTE:
+        return minute_ms, minute_ms + MINUTE_MS
+    hour_ms = minute_ms - now.minute * MINUTE_MS
+    return hour_ms, hour_ms + HOUR_MS
+
+
+def refusal_detail(budget: Budget) -> str:
+    """Names the budget in the audit row of a call that it refuses."""
+    if budget.pk is None:
+        return "budget=manifest"
+    whose = f"identity-{budget.caller_id}" if budget.caller_id else "caller"
+    return f"budget={budget.window}" + f" per={whose}" * budget.per_caller

@@ -29,7 +29,7 @@ def _ceiling(description: str, example: int, flag: str, **rules: Any) -> Any:
 
 
 class Ceilings(Output):
-    window: Annotated[str, about("`minute`, `hour`, `day` or `month`, by the UTC calendar.")]
+    window: Annotated[str, about("`minute`, `hour`, `day` or `month`, by the local calendar.")]
     per_caller: Annotated[bool, about("Whether it holds for each identity on its own.")]
     max_calls: Annotated[int | None, about("The ceiling on calls, if there is one.")]
     max_tokens: Annotated[int | None, about("The ceiling on tokens, if there is one.")]
@@ -51,7 +51,7 @@ class SetBudget(ProjectOperation[Ceilings]):
     http = "PUT budgets/{window}"
     command = "budget set"
 
-    window: Annotated[Window, about("By the calendar, in UTC.", "month")]
+    window: Annotated[Window, about("By the calendar, in QL3_TIME_ZONE.", "month")]
     max_calls: Annotated[int | None, _ceiling("Calls. A replay is not one.", 10_000, "--calls")] = (
         None
     )

@@ -1,8 +1,10 @@
 """Reserving the most that a call could use, and refusing it if a budget has no room for that."""
 
+from typing import Any
+
 import msgspec
 
-from apps.budgets.limits import Use, window_around
+from apps.budgets.limits import Use, refusal_detail, window_around
 from apps.budgets.models import Budget, Tally
 from apps.budgets.tallies import Scope, current_use
 from apps.gateway.calls import Call, Usage
@@ -18,6 +20,14 @@ from qinglong.core.refusals import Reason, Refusal
 # Room for what a chat template puts around the messages.
 _TOKENS_PER_CALL = 32
 _TOKENS_PER_MESSAGE = 8
+
+
+class BudgetRefusal(Refusal):
+    """Its audit row names the budget, so that each budget can show what it has refused."""
+
+    def __init__(self, budget: Budget, reason: Reason, message: str, **more: Any) -> None:
+        super().__init__(reason, message, **more)
+        self.detail = refusal_detail(budget)
 
 
 def upper_bound(call: Call) -> Usage:
@@ -79,7 +89,7 @@ def _check_it_could_fit(run: Run, limit: Budget) -> None:
     if limit.max_calls == 0:
         message = f"A budget of 0 calls per {limit.window} stops every call."
         hint = suggest_in_project("budget show", lead="An admin can see it:")
-        raise Refusal(Reason.BUDGET_EXHAUSTED, message, hint=hint)
+        raise BudgetRefusal(limit, Reason.BUDGET_EXHAUSTED, message, hint=hint)
     if limit.max_tokens is not None and run.charged_tokens > limit.max_tokens:
         need, ceiling = f"use {run.charged_tokens} tokens", f"{limit.max_tokens} tokens"
     elif limit.max_cost_micros is not None and (run.cost_micros or 0) > limit.max_cost_micros:
@@ -87,7 +97,8 @@ def _check_it_could_fit(run: Run, limit: Budget) -> None:
         ceiling = format_money(limit.max_cost_micros)
     else:
         return
-    raise Refusal(
+    raise BudgetRefusal(
+        limit,
         Reason.INPUT_TOO_LARGE,
         f"This call could {need}, more than the whole budget of {ceiling} per {limit.window}.",
         hint="Send less, lower --max-output-tokens, or raise the budget.",
@@ -109,7 +120,8 @@ def _check_room(run: Run, limit: Budget, used: Use, resets_at_ms: int) -> None:
     else:
         return
     whose = "Your" if limit.per_caller else "The project's"
-    raise Refusal(
+    raise BudgetRefusal(
+        limit,
         Reason.BUDGET_EXHAUSTED,
         f"{whose} budget of {ceiling} per {limit.window} {detail}. "
         f"It resets at {format_time(resets_at_ms)}.",

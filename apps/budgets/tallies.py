@@ -4,25 +4,17 @@ Every settling adds to whichever tallies exist, so a tally is right whether or n
 needs it. A missing one is added up from the runs, once.
 """
 
-from collections.abc import Mapping
-from typing import Any, NamedTuple
-from uuid import UUID
+from typing import NamedTuple
 
-from django.db.models import Count, Q, QuerySet, Sum, Value
+from django.db.models import Count, Max, Q, QuerySet, Sum, Value
 from django.db.models.functions import Concat
 
 from apps.budgets.limits import Use
 from apps.budgets.models import Tally
 from apps.budgets.statements import add_to_tallies, read_use
-from apps.prompts.models import Forgiveness, Run, RunStatus
+from apps.prompts.models import DayTotal, Forgiveness, Run, RunStatus
 from qinglong.core.clock import HOUR_MS
 from qinglong.core.refusals import Spent
-
-TOTALS = {
-    "calls": Count("*"),
-    "tokens": Sum("charged_tokens", default=0),
-    "cost": Sum("cost_micros", default=0),
-}
 
 
 class Scope(NamedTuple):
@@ -37,12 +29,12 @@ class Scope(NamedTuple):
 
 def current_use(run: Run, scopes: set[Scope]) -> dict[Scope, Use]:
     """The use of each scope, `run` included. Hold the project's budget lock."""
-    settled, open_runs = _read(run)
+    settled, reservations = _read(run)
     if missing := scopes - settled.keys():
         _add_up(run, missing)
-        settled, open_runs = _read(run)
+        settled, reservations = _read(run)
     used = {scope: settled[scope] for scope in scopes}
-    for caller_id, admitted_at_ms, reserved in open_runs:
+    for caller_id, admitted_at_ms, reserved in reservations:
         for scope in scopes:
             if scope.covers(caller_id, admitted_at_ms):
                 used[scope] = used[scope].plus(reserved)
@@ -55,52 +47,70 @@ def add_settled(run: Run) -> None:
         add_to_tallies(run)
 
 
-def charged_runs(
-    project_id: str, starts_at_ms: int, ends_at_ms: int, *, after_id: UUID | None = None
-) -> QuerySet[Run]:
-    first_id = max(Run.first_id_at(starts_at_ms), UUID(int=after_id.int + 1 if after_id else 0))
-    runs = Run.objects.filter(id__gte=first_id, id__lt=Run.first_id_at(ends_at_ms))
-    return of_project(runs, project_id).exclude(spent=Spent.NO)
+def charged_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
+    return Run.objects.filter(
+        project_id=project_id, admitted_at_ms__gte=starts_at_ms, admitted_at_ms__lt=ends_at_ms
+    ).exclude(spent=Spent.NO)
 
 
 def forgiven_runs(project_id: str, starts_at_ms: int, ends_at_ms: int) -> QuerySet[Run]:
     ids = Forgiveness.objects.filter(
         run_id__gte=Run.first_id_at(starts_at_ms), run_id__lt=Run.first_id_at(ends_at_ms)
     )
-    return of_project(Run.objects.filter(id__in=ids.values("run_id")), project_id)
+    return _of_project(Run.objects.filter(id__in=ids.values("run_id")), project_id)
 
 
-def use_from(totals: Mapping[str, Any]) -> Use:
-    return Use(*(int(totals[name]) for name in TOTALS))
+def open_runs(project_id: str) -> QuerySet[Run]:
+    return _of_project(Run.objects.filter(status=RunStatus.RUNNING), project_id)
 
 
-def of_project(runs: QuerySet[Run], project_id: str) -> QuerySet[Run]:
-    """The Concat keeps a planner off the index of all the runs that the project has ever had."""
-    return runs.alias(owner=Concat("project_id", Value(""))).filter(owner=project_id)
+def _of_project(few_runs: QuerySet[Run], project_id: str) -> QuerySet[Run]:
+    """The Concat keeps a planner off the indexes of all the runs that the project has ever had."""
+    return few_runs.alias(owner=Concat("project_id", Value(""))).filter(owner=project_id)
 
 
 def _read(run: Run) -> tuple[dict[Scope, Use], list[tuple[int, int, Use]]]:
-    settled, open_runs = {}, []
+    settled, reservations = {}, []
     for caller_id, at_ms, ends_at_ms, *totals in read_use(run):
         use = Use(*map(int, totals))
         if ends_at_ms:
             settled[Scope(caller_id, at_ms, ends_at_ms)] = use
         else:
-            open_runs.append((caller_id, at_ms, use))
-    return settled, open_runs
+            reservations.append((caller_id, at_ms, use))
+    return settled, reservations
 
 
 def _add_up(run: Run, scopes: set[Scope]) -> None:
     # With the open runs locked, each settling either ended before the sum or will find the tally.
-    open_runs = of_project(Run.objects.filter(status=RunStatus.RUNNING), run.project_id)
-    list(open_runs.order_by("deadline_at_ms", "id").select_for_update().values_list("id"))
+    locking = open_runs(run.project_id).order_by("deadline_at_ms", "id").select_for_update()
+    list(locking.values_list("id"))
     tallies = Tally.objects.filter(project_id=run.project_id)
     tallies.filter(ends_at_ms__lt=run.admitted_at_ms - HOUR_MS).delete()
     for scope in scopes:
-        window = (run.project_id, scope.starts_at_ms, scope.ends_at_ms)
-        whose = Q() if scope.caller_id == Tally.WHOLE_PROJECT else Q(identity_id=scope.caller_id)
-        settled = charged_runs(*window).filter(whose).exclude(status=RunStatus.RUNNING)
-        charged = use_from(settled.aggregate(**TOTALS))
-        forgiven = use_from(forgiven_runs(*window).filter(whose).aggregate(**TOTALS))
-        use = charged.plus(Use(0, -forgiven.tokens, -forgiven.cost_micros))
+        use = _settled_use(run.project_id, scope)
         tallies.create(project_id=run.project_id, **scope._asdict(), **use._asdict())
+
+
+def _settled_use(project_id: str, scope: Scope) -> Use:
+    """The final totals stand for the runs that may have been pruned."""
+    caller_id, starts_at_ms, ends_at_ms = scope
+    whose = Q() if caller_id == Tally.WHOLE_PROJECT else Q(identity_id=caller_id)
+    final = DayTotal.objects.filter(
+        whose, project_id=project_id, is_final=True, ends_at_ms__gt=starts_at_ms
+    ).aggregate(
+        until_ms=Max("ends_at_ms", default=starts_at_ms),
+        **{f"all_{name}": Sum(name, default=0) for name in Use._fields},
+    )
+    rest = charged_runs(project_id, final.pop("until_ms"), ends_at_ms).filter(whose)
+    charged = _use_of(rest.exclude(status=RunStatus.RUNNING)).plus(Use(*map(int, final.values())))
+    forgiven = _use_of(forgiven_runs(project_id, starts_at_ms, ends_at_ms).filter(whose))
+    return charged.plus(Use(0, -forgiven.tokens, -forgiven.cost_micros))
+
+
+def _use_of(runs: QuerySet[Run]) -> Use:
+    sums = runs.aggregate(
+        calls=Count("*"),
+        tokens=Sum("charged_tokens", default=0),
+        cost=Sum("cost_micros", default=0),
+    )
+    return Use(*map(int, sums.values()))

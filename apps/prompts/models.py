@@ -7,6 +7,7 @@ import msgspec
 from django.db import models
 
 from apps.access.models import Identity, Project
+from apps.audit.models import unless_pruned
 from apps.packages.models import Publication
 from apps.prompts.documents import EarlierStep
 from qinglong.core.refusals import Spent
@@ -24,6 +25,9 @@ class RunStatus(models.TextChoices):
     CANCELLED = "cancelled"
 
 
+# The runs that ended with no answer, in whichever way.
+FAILED = models.Q(reason__isnull=False)
+
 # No foreign key constraint: it would make each insert lock rows that are never deleted anyway.
 _UNLOCKED: dict[str, Any] = {
     "on_delete": models.DO_NOTHING,
@@ -31,6 +35,14 @@ _UNLOCKED: dict[str, Any] = {
     "db_index": False,
     "related_name": "+",
 }
+
+
+def _was_pruned(row: str) -> str:
+    same_id = f"project_id = {row}.project_id AND request_id = {row}.request_id"
+    return f"EXISTS (SELECT 1 FROM prompts_prunedrequest WHERE {same_id})"
+
+
+_UNLESS_RUN_PRUNED = unless_pruned("OLD.run_id < marker.before_run_id")
 
 
 class Run(AppendOnly):
@@ -43,6 +55,12 @@ class Run(AppendOnly):
         "OLD.status <> 'running' OR NEW.id <> OLD.id OR NEW.project_id <> OLD.project_id "
         "OR NEW.request_id <> OLD.request_id OR NEW.attempt <> OLD.attempt"
     )
+    # The first promise outlasts the run, whichever version of this program inserts the next.
+    refuse_delete_when = (
+        f"{unless_pruned('OLD.id < marker.before_run_id')} "
+        f"OR (OLD.spent <> 'no' AND NOT {_was_pruned('OLD')})"
+    )
+    refuse_insert_when = _was_pruned("NEW")
 
     id = models.UUIDField(primary_key=True)
     project = models.ForeignKey(Project, **_UNLOCKED)
@@ -110,12 +128,22 @@ class Run(AppendOnly):
                 condition=models.Q(retry_digest__isnull=False),
                 name="runs_by_retry",
             ),
+            models.Index(fields=["project", "admitted_at_ms"], name="runs_by_time"),
+            models.Index(fields=["project", "identity", "admitted_at_ms"], name="runs_by_caller"),
+            models.Index(fields=["project", "prompt_id", "admitted_at_ms"], name="runs_by_prompt"),
+            models.Index(
+                fields=["project", "admitted_at_ms"], condition=FAILED, name="failed_runs_by_time"
+            ),
         ]
 
     @staticmethod
     def first_id_at(at_ms: int) -> uuid.UUID:
         """An id begins with its admission time, so the primary key also orders runs by time."""
         return uuid.UUID(int=at_ms << 80)
+
+    @staticmethod
+    def admission_ms_of(run_id: uuid.UUID) -> int:
+        return run_id.int >> 80
 
     @property
     def earlier_steps(self) -> list[EarlierStep]:
@@ -141,6 +169,8 @@ class Receipt(AppendOnly):
     class Kind(models.TextChoices):
         ADMISSION = "admission"
         FINALIZATION = "finalization"
+
+    refuse_delete_when = _UNLESS_RUN_PRUNED
 
     pk = models.CompositePrimaryKey("run_id", "kind")
     run = models.ForeignKey(
@@ -174,44 +204,52 @@ class KeptAnswer(models.Model):
 class Forgiveness(AppendOnly):
     """Takes a run's estimated tokens and cost out of the budgets. Its call still counts."""
 
+    refuse_delete_when = _UNLESS_RUN_PRUNED
+
     run = models.OneToOneField(
         Run, models.DO_NOTHING, primary_key=True, db_constraint=False, related_name="forgiveness"
     )
 
 
-class RunTotal(models.Model):
-    """One project's executions on one day, among a range of run ids that has been added up."""
+class PrunedRequest(AppendOnly):
+    """All that is kept of a pruned run that spent something: its id, so that it stays taken."""
 
-    after_id = models.UUIDField()
-    through_id = models.UUIDField()
+    pk = models.CompositePrimaryKey("project_id", "request_id")
     project_id = models.CharField(max_length=128)
-    day = models.IntegerField(help_text="Days since the epoch, in UTC.")
-    executions = models.IntegerField()
-    failures = models.IntegerField()
-    tokens = models.BigIntegerField()
-    latest_failures = models.TextField(help_text="A few run ids, separated by spaces.")
-
-    class Meta:
-        constraints = [
-            models.UniqueConstraint(fields=["after_id", "project_id", "day"], name="totalled_once")
-        ]
-        indexes = [models.Index(fields=["project_id", "day"], name="total_by_day")]
+    request_id = models.CharField(max_length=128)
 
 
-class UseTotal(models.Model):
-    """What one caller was charged for one prompt, in the same day and range as a RunTotal."""
+class DayTotal(models.Model):
+    """What the runs of one kind came to, in one local day or a part of it. See totals.py."""
 
-    through_id = models.UUIDField()
-    project_id = models.CharField(max_length=128)
-    day = models.IntegerField()
+    starts_at_ms = models.BigIntegerField()
+    ends_at_ms = models.BigIntegerField(db_index=True)
+    # Its runs may have been pruned, so it cannot be added up again.
+    is_final = models.BooleanField(default=False)
+
+    project = models.ForeignKey(Project, **_UNLOCKED)
     identity = models.ForeignKey(Identity, **_UNLOCKED)
+    publication = models.ForeignKey(Publication, **_UNLOCKED)
     package_name = models.CharField(max_length=63)
     prompt_id = models.CharField(max_length=63)
-    calls = models.IntegerField()
-    estimated_calls = models.IntegerField()
-    unpriced_calls = models.IntegerField(default=0, db_default=0)
+    provider = models.CharField(max_length=128)
+    model = models.CharField(max_length=128)
+    status = models.CharField(max_length=16)
+    reason = models.CharField(max_length=32, null=True)
+
+    runs = models.BigIntegerField()
+    failed = models.BigIntegerField()
+    answered = models.BigIntegerField()
+    answer_ms = models.BigIntegerField()
+    calls = models.BigIntegerField()
     tokens = models.BigIntegerField()
-    cost = models.BigIntegerField(help_text="In micros.")
+    cost_micros = models.BigIntegerField()
+    estimated = models.BigIntegerField()
+    unpriced = models.BigIntegerField()
 
     class Meta:
-        indexes = [models.Index(fields=["project_id", "day"], name="use_by_day")]
+        indexes = [
+            models.Index(
+                fields=["project", "starts_at_ms", "ends_at_ms", "is_final"], name="totals_by_time"
+            )
+        ]

@@ -36,6 +36,15 @@ def confirm_replay(action: Action, request: Request, run: Run) -> None:
         action.record_allowed("replay")
 
 
+def pruned_conflict(request_id: str) -> Refusal:
+    return Refusal(
+        Reason.REQUEST_CONFLICT,
+        f"Request id {request_id} was already used, and its record has since been pruned.",
+        hint="To run the prompt again, use a new request id.",
+        spent=Spent.MAYBE,
+    )
+
+
 def _is_same(request: Request, run: Run) -> bool:
     if run.target != str(request.target):
         return False

@@ -8,12 +8,12 @@ from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.policy import Decision
 from apps.access.roles import Permission
-from apps.prompts.models import GRACE_MS, Run, RunStatus
+from apps.prompts.models import GRACE_MS, PrunedRequest, Run, RunStatus
 from apps.prompts.operations import AboutRun, ReadRun, RunState
 from apps.prompts.requests import Target
 from apps.prompts.results import execution_of, facts_of
 from qinglong.core.clock import now_ms
-from qinglong.core.refusals import Reason
+from qinglong.core.refusals import Reason, Refusal
 
 
 def read_run(caller: Caller, asked: ReadRun) -> RunState:
@@ -21,6 +21,11 @@ def read_run(caller: Caller, asked: ReadRun) -> RunState:
     with action.reading() as decision:
         run = find_run(asked.prompt, asked.request_id, decision)
         action.detail = f"request={asked.request_id}"
+        pruned = PrunedRequest.objects.filter(pk=(asked.project_id, asked.request_id))
+        # Saying that there is no such run would pass for "it never ran".
+        if run is None and not decision.reach.only and pruned.exists():
+            message = f"Request id {asked.request_id} was used, and its record has been pruned."
+            raise Refusal(Reason.EXECUTION_NOT_FOUND, message)
     return RunState(execution_of(run), facts_of(run)) if run else RunState(None, None)
 
 
@@ -60,10 +65,6 @@ def mark_lost_if_overdue(run: Run) -> Run:
 def lost_runs() -> Q:
     """The runs that `mark_lost_if_overdue` shows as lost."""
     return Q(status=RunStatus.RUNNING, deadline_at_ms__lte=now_ms() - GRACE_MS)
-
-
-def failed_runs() -> Q:
-    return ~Q(status__in=[RunStatus.SUCCEEDED, RunStatus.RUNNING]) | lost_runs()
 
 
 def is_overdue(deadline_at_ms: int) -> bool:

@@ -41,7 +41,7 @@ def list_recent(options: Namespace, backend: Backend) -> Report:
             event.row_id,
             format_time(event.occurred_at_ms),
             event.project_id,
-            event.subject and event.subject.id,
+            event.subject.id if event.subject else _holder(event.token_holder),
             event.operation_id,
             event.target,
             event.outcome,
@@ -104,3 +104,7 @@ def verify(options: Namespace, backend: Backend) -> Report:
         return Report(document, f"The trail is NOT intact. {verdict.finding.message}", Exit.REFUSED)
     counts = f"{verdict.rows:,} rows, {verdict.sealed_rows:,} of them sealed"
     return Report(document, f"The trail is intact: {counts}.")
+
+
+def _holder(name: str | None) -> str | None:
+    return name and f"token of {name}"

@@ -2,13 +2,12 @@
 
 import re
 from collections.abc import Mapping
-from datetime import UTC, datetime, timedelta
+from datetime import date, datetime
 
 from apps.access.tokens import Token
-from apps.audit.indexing import REFUSED
 from apps.audit.models import Outcome
-from apps.audit.searching import Filter
-from qinglong.core.clock import DAY_MS, EPOCH, now_ms, parse_duration_ms
+from apps.audit.searching import REFUSED, Filter
+from qinglong.core.clock import day_bounds, epoch_ms_of, now_ms, parse_duration_ms, time_zone
 from qinglong.core.identifiers import IDENTITY_NAME
 from qinglong.core.refusals import Refusal, invalid
 
@@ -25,7 +24,7 @@ NAMES = (
 )
 
 
-def parse_filter(given: Mapping[str, str | None]) -> Filter:
+def parse_filter(given: Mapping[str, str | None], *, hide_page_views: bool = False) -> Filter:
     values = filter_values(given)
     for name, value in values.items():
         IDENTITY_NAME.check(value, f"{name.replace('_', ' ')} filter")
@@ -41,6 +40,7 @@ def parse_filter(given: Mapping[str, str | None]) -> Filter:
         target=values.get("target"),
         credential_id=values.get("credential_id"),
         request_id=values.get("request_id"),
+        hide_page_views=hide_page_views or None,
     )
 
 
@@ -69,12 +69,14 @@ def _moment_ms(text: str, name: str) -> int:
     try:
         if not re.match(r"[0-9]{4}-[0-9]{2}-[0-9]{2}", text):
             return max(0, now_ms() - parse_duration_ms(text))
-        moment = datetime.fromisoformat(text)
+        if len(text) > len("2026-03-17"):
+            return epoch_ms_of(datetime.fromisoformat(text))
+        # The last day that Python knows has no end.
+        day = min(date.fromisoformat(text), date(9999, 12, 30))
     except (Refusal, ValueError):
         raise invalid(
-            f'"{name}" takes a date (2026-03-17), a time (2026-03-17T09:30, in UTC unless it '
-            "has an offset) or an age (7d, 12h)."
+            f'"{name}" takes a date (2026-03-17), a time (2026-03-17T09:30, in {time_zone()} '
+            "unless it has an offset) or an age (7d, 12h)."
         ) from None
-    at_ms = (moment.replace(tzinfo=moment.tzinfo or UTC) - EPOCH) // timedelta(milliseconds=1)
-    is_whole_day = len(text) == len("2026-03-17")
-    return at_ms + DAY_MS if is_whole_day and name == "until" else at_ms
+    starts_at_ms, ends_at_ms = day_bounds(day)
+    return ends_at_ms if name == "until" else starts_at_ms

@@ -9,7 +9,7 @@ from apps.prompts.documents import EarlierStep, RequestId, RunStatusName
 from apps.prompts.operations import TargetName
 from qinglong.core.arguments import duration
 from qinglong.core.fields import about
-from qinglong.core.identifiers import IDENTITY_NAME, PACKAGE_OR_PROMPT
+from qinglong.core.identifiers import ID, IDENTITY_NAME, PACKAGE_OR_PROMPT
 from qinglong.core.money import format_cost, format_money
 from qinglong.core.operations import After, Done, Limit, Listing, Output, Page, ProjectOperation
 from qinglong.core.terminal import table
@@ -25,19 +25,27 @@ OutcomeName = Literal[
 ]
 
 Since = Annotated[
-    str | None, about("Such as 2026-03-17, 2026-03-17T09:30 (UTC) or 7d.", "7d", metavar="TIME")
+    str | None, about("Such as 2026-03-17, 2026-03-17T09:30 or 7d.", "7d", metavar="TIME")
 ]
 Until = Annotated[str | None, about("Likewise. A date includes that day.", metavar="TIME")]
 
 
 class TrailQuery(ProjectOperation[Done], kw_only=True):
     all_projects: Annotated[bool, about("Every project in which you hold audit.read.")] = False
+    project_only: Annotated[
+        bool, about("Leave out the installation's own rows, which its owners see too.")
+    ] = False
+    hide_page_views: Annotated[bool, about("Leave out people's looks at the admin.")] = False
     since: Since = None
     until: Until = None
     operation: Annotated[str | None, about("Such as prompt.execute.", metavar="NAME")] = None
     outcome: Annotated[OutcomeName | None, about("`refused` is all but `allowed`.")] = None
-    subject: Annotated[str | None, about("Who asked.", metavar="NAME")] = None
-    target: Annotated[str | None, about("Such as PACKAGE/PROMPT.", metavar="NAME")] = None
+    subject: Annotated[
+        str | None, about("Who asked, or whose token was refused.", metavar="NAME")
+    ] = None
+    target: Annotated[str | None, about("Such as PACKAGE/PROMPT, or PROMPT.", metavar="NAME")] = (
+        None
+    )
     credential_id: Annotated[str | None, about("The token that was presented.", metavar="ID")] = (
         None
     )
@@ -90,6 +98,9 @@ class Charges(Output, omit_defaults=True):
 
 class BudgetUse(Ceilings, omit_defaults=True, kw_only=True):
     used: Annotated[Charges, about("In this window. For a budget per caller, the most of any.")]
+    reserved: Annotated[Charges, about("The part of `used` that open calls have reserved.")]
+    refusals: Annotated[int, about("Calls that this budget has refused, in this window.")]
+    last_refused_at: Annotated[str | None, about("When it last refused one, in this window.")]
     resets_at: Annotated[str, about("When the next window begins.")]
     in_manifest: Annotated[bool, about("Whether it is a manifest's `projectQuota`.")] = False
 
@@ -114,8 +125,8 @@ class UsageReport(Output):
     estimated_calls: Annotated[
         int, about("Calls of unknown usage, which count as their reservation.")
     ]
-    by_prompt: Annotated[dict[str, Charges], about("By PACKAGE/PROMPT.")]
-    by_caller: Annotated[dict[str, Charges], about("By the caller's name.")]
+    by_prompt: Annotated[dict[str, Charges], about("By PACKAGE/PROMPT, costliest first.")]
+    by_caller: Annotated[dict[str, Charges], about("By the caller's name, costliest first.")]
 
 
 class ReadUsage(ProjectOperation[UsageReport]):
@@ -131,10 +142,14 @@ class ReadUsage(ProjectOperation[UsageReport]):
 
     def describe(self, done: UsageReport) -> str:
         measures, rows = ["calls", "tokens", "cost"], map(_budget_row, done.budgets)
-        parts = [table(["budget per", *measures, "resets"], rows, empty="There is no budget.")]
+        parts = [
+            table(["budget per", *measures, "refused", "resets"], rows, empty="There is no budget.")
+        ]
         for what, uses in {"prompt": done.by_prompt, "caller": done.by_caller}.items():
             lines = [[name, use.calls, use.tokens, use.cost] for name, use in uses.items()]
             parts.append(table([f"this {done.window}, by {what}", *measures], lines, empty=""))
+        if any(budget.refusals for budget in done.budgets):
+            parts.append("A call is refused unless there is room for the most that it could use.")
         if count := done.estimated_calls:
             parts.append(f"Estimated, since their usage is not known: {count} of these calls.")
         return "\n\n".join(filter(None, parts))
@@ -150,6 +165,7 @@ def _budget_row(budget: BudgetUse) -> list[str]:
         share(budget.used.calls, budget.max_calls),
         share(budget.used.tokens, budget.max_tokens),
         share(budget.used.cost, max_cost),
+        str(budget.refusals),
         budget.resets_at,
     ]
 
@@ -174,11 +190,25 @@ class RunQuery(ProjectOperation[Done], kw_only=True):
     since: Since = None
     until: Until = None
     failed: Annotated[bool, about("Only those that ended with no answer.")] = False
+    status: Annotated[
+        Literal["running", "succeeded", "failed", "timed_out", "cancelled"] | None,
+        about("Only those with this status."),
+    ] = None
+    reason: Annotated[
+        str | None, about("Why they failed, such as provider_rejected.", shape=ID, metavar="REASON")
+    ] = None
     caller: Annotated[str | None, about("Who asked.", shape=IDENTITY_NAME, metavar="NAME")] = None
     target: Annotated[
         str | None,
         about("A package or a prompt.", shape=PACKAGE_OR_PROMPT, metavar="PACKAGE[/PROMPT]"),
     ] = None
+    provider: Annotated[
+        str | None, about("The provider that was called last.", shape=ID, metavar="NAME")
+    ] = None
+    model: Annotated[
+        str | None, about("Its model.", shape=IDENTITY_NAME, metavar="[PROVIDER/]MODEL")
+    ] = None
+    generation: Annotated[int | None, about("Of the package.", between=(1, 2**31 - 1))] = None
 
 
 class ListedRun(Output):

@@ -6,10 +6,9 @@ from pathlib import Path
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
-from apps.audit.indexing import index_rows
 from apps.audit.sealing import KeptCheckpoint, seal_rows
 from apps.audit.verifying import Verdict, verify_trail
-from apps.prompts.totals import total_runs
+from apps.prompts.totals import forget_totals_of_another_zone, total_runs
 from qinglong.core.documents import read_document
 from qinglong.core.files import file_errors
 from qinglong.core.keyrings import KeyringFile
@@ -24,7 +23,7 @@ def seal(*, caller: Caller) -> KeptCheckpoint:
     checkpoint = seal_rows()
     assert checkpoint, "This request's own row was there to seal."
     # Sealing runs from cron, so it spares the next reviewer this work.
-    index_rows()
+    forget_totals_of_another_zone()
     total_runs()
     return KeptCheckpoint.of(checkpoint)
 

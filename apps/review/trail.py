@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import msgspec
 from django.db.models import Q
@@ -13,11 +14,11 @@ from apps.access.guard import Action
 from apps.access.policy import Denial
 from apps.access.roles import Permission
 from apps.audit.exporting import WRITERS
-from apps.audit.indexing import NO_PROJECT, STRETCHES_PER_READ, index_rows
 from apps.audit.models import SecurityAudit
-from apps.audit.searching import Filter, newest_rows, scan_rows
+from apps.audit.searching import NO_PROJECT, Filter, newest_rows, scan_rows
 from apps.review.filters import parse_filter
-from apps.review.operations import AuditEvents, ExportAudit, ListAudit
+from apps.review.names import name_token_holders, widen_names
+from apps.review.operations import AuditEvents, ExportAudit, ListAudit, TrailQuery
 from qinglong.core.database import durable_transaction, release_connection, storage_errors
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import SLASHED_ID
@@ -35,15 +36,22 @@ class Review:
     """One look at the trail. It leaves a row in each project that it covers.
 
     With no project it covers all in which the caller holds audit.read. An installation owner's
-    also covers the rows that have no project.
+    then also covers the rows that have no project, as it does `with_installation`.
     """
 
     def __init__(
-        self, caller: Caller, operation: str, project_id: str | None, *, detail: str | None = None
+        self,
+        caller: Caller,
+        operation: str,
+        project_id: str | None,
+        *,
+        detail: str | None = None,
+        with_installation: bool = False,
     ) -> None:
         self._caller = caller
         self._operation = operation
         self.detail = detail
+        self._with_installation = with_installation or project_id is None
         self._opening = self._action(project_id)
         self._actions = [self._opening]
 
@@ -56,6 +64,10 @@ class Review:
                 for action in self._actions:
                     action.detail = self.detail
                     action.record_allowed()
+
+    @property
+    def by_installation_owner(self) -> bool:
+        return self._actions[0].decision.subject.installation_owner
 
     def check_again(self) -> None:
         for action in self._actions:
@@ -75,8 +87,8 @@ class Review:
         else:
             self._opening.decide()
         projects = [action.project_id for action in self._actions if action.project_id]
-        is_owner = self._actions[0].decision.subject.installation_owner
-        return [*projects, NO_PROJECT] if is_owner else projects
+        sees_all = self._with_installation and self.by_installation_owner
+        return [*projects, NO_PROJECT] if sees_all else projects
 
     def _projects_with_a_role(self) -> list[str]:
         token = self._caller.token
@@ -96,35 +108,46 @@ class Review:
 
 
 def list_events(caller: Caller, asked: ListAudit) -> AuditEvents:
-    with Review(caller, asked.audited_as, asked.acting_in).reading() as projects:
+    with _review(caller, asked).reading() as projects:
         asked.check()
         before_id = number_in(asked.after) if asked.after else None
-        found = read_listing(projects, parse_filter(asdict(asked)), before_id, asked.limit)
+        found = read_listing(projects, _filter_of(asked), before_id, asked.limit)
     next_row = str(found.next_before_id) if found.next_before_id else None
     return AuditEvents([row.document() for row in found.rows], next=next_row)
 
 
 def export_events(caller: Caller, asked: ExportAudit) -> Iterator[str]:
     """The export is on record when this returns. Access is checked again before each batch."""
-    review = Review(caller, asked.audited_as, asked.acting_in)
+    review = _review(caller, asked)
     with review.reading() as projects:
         asked.check()
-        wanted = parse_filter(asdict(asked))
+        wanted = _filter_of(asked)
         review.detail = " ".join(
             f"{name}={SLASHED_ID.or_none(str(value)) or '...'}"
             for name, value in {"format": asked.format, **asdict(wanted)}.items()
-            if value is not None
+            if value not in (None, ())
         )
-        batches = _while_allowed(review, scan_rows(projects, wanted))
+        batches = _while_allowed(review, scan_rows(projects, widen_names(projects, wanted)))
     release_connection()
     return WRITERS[asked.format](batches)
 
 
 def read_listing(projects: list[str], wanted: Filter, before_id: int | None, limit: int) -> Rows:
     """Call within a Review of those projects."""
-    index_rows(max_stretches=STRETCHES_PER_READ)
+    wanted = widen_names(projects, wanted)
     rows = newest_rows(projects, wanted, before_id=before_id, limit=limit + 1)
+    name_token_holders(rows)
     return Rows(rows[:limit], rows[limit - 1].id if len(rows) > limit else None)
+
+
+def _review(caller: Caller, asked: TrailQuery[Any]) -> Review:
+    return Review(
+        caller, asked.audited_as, asked.acting_in, with_installation=not asked.project_only
+    )
+
+
+def _filter_of(asked: TrailQuery[Any]) -> Filter:
+    return parse_filter(asdict(asked), hide_page_views=asked.hide_page_views)
 
 
 def _while_allowed(
@@ -133,6 +156,7 @@ def _while_allowed(
     with storage_errors():
         for rows in batches:
             review.check_again()
+            name_token_holders(rows)
             release_connection()  # The reader may be slow.
             yield rows
     release_connection()

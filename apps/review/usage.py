@@ -1,51 +1,52 @@
 """What a project has used: against each budget, by prompt and by caller."""
 
-import operator
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
 from functools import reduce
-from typing import Any
 
 import msgspec
-from django.db.models import Sum
+from django.db.models import Count, Max
 from msgspec.structs import asdict
 
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
-from apps.audit.indexing import STRETCHES_PER_READ
+from apps.audit.models import Outcome, SecurityAudit
 from apps.budgets.changing import ceilings_of
-from apps.budgets.limits import project_limits, window_around
+from apps.budgets.limits import project_limits, refusal_detail, window_around
 from apps.budgets.models import Budget
-from apps.budgets.tallies import charged_runs, forgiven_runs
-from apps.prompts.models import UseTotal
-from apps.prompts.totals import USE, total_runs, totalled_through
+from apps.budgets.tallies import forgiven_runs, open_runs
+from apps.prompts.totals import Sums, sum_runs
 from apps.providers.manifest import read_manifest
+from apps.review.activity import costliest_first
 from apps.review.operations import Budgets, BudgetUse, Charges, ListBudgets, ReadUsage, UsageReport
-from qinglong.core.clock import DAY_MS, format_time, now_ms
+from apps.review.run_search import RunFilter, add_up
+from qinglong.core.clock import format_time, now_ms
 from qinglong.core.operations import number_in
 
 
-class _Sums(msgspec.Struct):
-    """Of one window's runs. Each counter has the keys of `USE`."""
-
-    total: Counter[str]
-    by_prompt: dict[str, Counter[str]]
-    by_caller: dict[str, Counter[str]]
+class _WindowUse(msgspec.Struct):
+    starts_at_ms: int
+    ends_at_ms: int
+    # Each key is a tuple of one name.
+    by_prompt: dict[tuple[str], Sums]
+    by_caller: dict[tuple[str], Sums]
+    # The part of that which is open runs' reservations.
+    reserved_by_caller: dict[tuple[str], Sums]
 
 
 def read_usage(caller: Caller, asked: ReadUsage) -> UsageReport:
     Action.of(caller, asked, Permission.AUDIT_READ).authorize()
-    budgets, sums_by_window = _budget_uses(asked.project_id, asked.window)
-    sums = sums_by_window[asked.window]
+    budgets, uses = _budget_uses(asked.project_id, asked.window)
+    use = uses[asked.window]
+    total = reduce(Sums.plus, use.by_caller.values(), Sums())
     return UsageReport(
         budgets,
         asked.window,
-        format_time(window_around(asked.window, now_ms())[0]),
-        _charges(sums.total),
-        sums.total["estimated_calls"],
-        {name: _charges(each) for name, each in sorted(sums.by_prompt.items())},
-        {name: _charges(each) for name, each in sorted(sums.by_caller.items())},
+        format_time(use.starts_at_ms),
+        _charges(total),
+        total.estimated,
+        {name: _charges(sums) for name, sums in costliest_first(use.by_prompt) if sums.calls},
+        {name: _charges(sums) for name, sums in costliest_first(use.by_caller) if sums.calls},
     )
 
 
@@ -57,53 +58,59 @@ def list_budgets(caller: Caller, asked: ListBudgets) -> Budgets:
     return Budgets([budget for _, budget in page], next=next_place)
 
 
-def _budget_uses(project_id: str, *more_windows: str) -> tuple[list[BudgetUse], dict[str, _Sums]]:
-    total_runs(max_stretches=STRETCHES_PER_READ)
+def _budget_uses(
+    project_id: str, *more_windows: str
+) -> tuple[list[BudgetUse], dict[str, _WindowUse]]:
     limits = project_limits(project_id, read_manifest().policy(project_id))
     windows = {*more_windows, *(limit.window for limit in limits)}
-    sums = {window: _add_up(project_id, window) for window in windows}
-    return [_use_of(limit, sums[limit.window]) for limit in limits], sums
+    uses = {window: _use_in(project_id, *window_around(window, now_ms())) for window in windows}
+    return [_use_of(limit, uses[limit.window]) for limit in limits], uses
 
 
-def _use_of(budget: Budget, sums: _Sums) -> BudgetUse:
-    whose = [
-        each
-        for name, each in sums.by_caller.items()
-        if not budget.caller or name == budget.caller.name
-    ]
-    # The union of counters is the most of each.
-    heaviest = reduce(operator.or_, whose, Counter[str]())
+def _use_of(budget: Budget, use: _WindowUse) -> BudgetUse:
+    refused = SecurityAudit.objects.filter(
+        project_id=budget.project_id,
+        outcome=Outcome.DENIED,
+        detail=refusal_detail(budget),
+        occurred_at_ms__gte=use.starts_at_ms,
+    ).aggregate(count=Count("*"), last_ms=Max("occurred_at_ms"))
     return BudgetUse(
         **asdict(ceilings_of(budget)),
-        used=_charges(heaviest if budget.per_caller else sums.total),
-        resets_at=format_time(window_around(budget.window, now_ms())[1]),
+        used=_held_against(budget, use.by_caller),
+        reserved=_held_against(budget, use.reserved_by_caller),
+        refusals=refused["count"],
+        last_refused_at=refused["last_ms"] and format_time(refused["last_ms"]),
+        resets_at=format_time(use.ends_at_ms),
         in_manifest=budget.pk is None,
     )
 
 
-def _add_up(project_id: str, window: str) -> _Sums:
-    sums = _Sums(Counter(), defaultdict(Counter), defaultdict(Counter))
-    for group in _uses(project_id, *window_around(window, now_ms())):
-        prompt, name = f"{group['package_name']}/{group['prompt_id']}", group["identity__name"]
-        for each in (sums.total, sums.by_prompt[prompt], sums.by_caller[name]):
-            each.update({key: int(group[key]) for key in USE})
-    return sums
+def _held_against(budget: Budget, by_caller: dict[tuple[str], Sums]) -> Charges:
+    whose = [
+        sums
+        for (name,), sums in by_caller.items()
+        if not budget.caller or name == budget.caller.name
+    ]
+    combine = max if budget.per_caller else sum
+    return _charges(Sums(*map(combine, zip(*whose, strict=True))))
 
 
-def _charges(sums: Counter[str]) -> Charges:
-    return Charges(sums["calls"], sums["tokens"], sums["cost"], sums["unpriced_calls"])
+def _use_in(project_id: str, starts_at_ms: int, ends_at_ms: int) -> _WindowUse:
+    window = RunFilter(since_ms=starts_at_ms, until_ms=ends_at_ms)
+    groups = list(add_up([project_id], window, "prompt", "caller").items())
+    forgiven = forgiven_runs(project_id, starts_at_ms, ends_at_ms)
+    columns = ["package_name", "prompt_id", "identity__name"]
+    for (package_name, prompt_id, name), sums in sum_runs(forgiven, columns).items():
+        taken_out = Sums(*(-each for each in sums))._replace(calls=0)
+        groups.append(((f"{package_name}/{prompt_id}", name), taken_out))
+    reserving = open_runs(project_id).filter(admitted_at_ms__gte=starts_at_ms)
+    reserved = sum_runs(reserving, ["identity__name"])
+    use = _WindowUse(starts_at_ms, ends_at_ms, defaultdict(Sums), defaultdict(Sums), reserved)
+    for (prompt, name), sums in groups:
+        use.by_prompt[prompt,] = use.by_prompt[prompt,].plus(sums)
+        use.by_caller[name,] = use.by_caller[name,].plus(sums)
+    return use
 
 
-def _uses(project_id: str, starts_at_ms: int, ends_at_ms: int) -> Iterator[Mapping[str, Any]]:
-    """Sums by prompt and caller: the totalled runs, the rest, and less the forgiven."""
-    keys, after_id = ("package_name", "prompt_id", "identity__name"), None
-    if ends_at_ms - starts_at_ms >= DAY_MS:
-        after_id, days = totalled_through(), range(starts_at_ms // DAY_MS, ends_at_ms // DAY_MS)
-        stored = UseTotal.objects.filter(
-            project_id=project_id, day__range=(days[0], days[-1]), through_id__lte=after_id
-        )
-        yield from stored.values(*keys).annotate(**{name: Sum(name) for name in USE})
-    rest = charged_runs(project_id, starts_at_ms, ends_at_ms, after_id=after_id)
-    yield from rest.values(*keys).annotate(**USE)
-    for group in forgiven_runs(project_id, starts_at_ms, ends_at_ms).values(*keys).annotate(**USE):
-        yield group | {name: -group[name] for name in USE} | {"calls": 0}
+def _charges(sums: Sums) -> Charges:
+    return Charges(sums.calls, sums.tokens, sums.cost_micros, sums.unpriced)

@@ -1,8 +1,11 @@
-"""Times and durations. Everything stored or sent is in milliseconds, since the epoch or long."""
+"""Times and durations. Everything stored is in milliseconds, since the epoch or long."""
 
+import os
 import re
+import sys
 import time
-from datetime import UTC, datetime
+from datetime import UTC, date, datetime, timedelta, tzinfo
+from functools import cache
 
 from qinglong.core.refusals import invalid
 
@@ -19,8 +22,49 @@ def now_ms() -> int:
     return time.time_ns() // 1_000_000
 
 
+def time_zone() -> tzinfo:
+    """The installation's. A remote command loads no settings, so it has only its environment."""
+    conf = sys.modules.get("django.conf")
+    if conf and conf.settings.configured:
+        return zone_named(conf.settings.TIME_ZONE)
+    return zone_named(os.environ.get("QL3_TIME_ZONE") or "UTC")
+
+
+@cache
+def zone_named(name: str) -> tzinfo:
+    if name == "UTC":
+        return UTC
+    from zoneinfo import ZoneInfo
+
+    try:
+        return ZoneInfo(name)
+    except (KeyError, ValueError, OSError):
+        raise invalid("QL3_TIME_ZONE must be a zone's name, such as Asia/Shanghai.") from None
+
+
+def local_time(epoch_ms: int) -> datetime:
+    return datetime.fromtimestamp(epoch_ms // SECOND_MS, time_zone())
+
+
+def epoch_ms_of(moment: datetime) -> int:
+    """A time with no offset is a local one."""
+    zoned = moment.replace(tzinfo=moment.tzinfo or time_zone())
+    return (zoned - EPOCH) // timedelta(milliseconds=1)
+
+
+def day_bounds(day: date) -> tuple[int, int]:
+    """When the local day starts, and when the next does. That is not always 24 hours later."""
+    midnight = datetime(day.year, day.month, day.day, tzinfo=time_zone())
+    return epoch_ms_of(midnight), epoch_ms_of(midnight + timedelta(days=1))
+
+
+def day_around(at_ms: int) -> tuple[int, int]:
+    return day_bounds(local_time(at_ms).date())
+
+
 def format_time(epoch_ms: int) -> str:
-    return datetime.fromtimestamp(epoch_ms // SECOND_MS, UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
+    """In RFC 3339, so with its offset."""
+    return local_time(epoch_ms).isoformat().replace("+00:00", "Z")
 
 
 def parse_duration_ms(text: str) -> int:

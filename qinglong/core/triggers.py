@@ -23,9 +23,15 @@ _REFUSING_FUNCTION = """
 
 
 class AppendOnly(models.Model):
-    """The database refuses to delete such rows, or to update them while the condition holds."""
+    """The database refuses to update or delete such rows, under these conditions in SQL.
+
+    SQLite cannot rebuild a table that another's trigger names, until that trigger is dropped.
+    """
 
     refuse_update_when: ClassVar[str] = "TRUE"
+    # These two may hold a subquery.
+    refuse_delete_when: ClassVar[str] = "TRUE"
+    refuse_insert_when: ClassVar[str | None] = None
 
     class Meta:
         abstract = True
@@ -83,11 +89,14 @@ def _stamp(trigger: Trigger, definition: str) -> str:
 
 def _postgresql_triggers(model: type[AppendOnly]) -> Iterator[tuple[str, str]]:
     table = model._meta.db_table
-    scopes = {
-        "update": f"ROW WHEN ({model.refuse_update_when})",
-        "delete": "ROW",
-        "truncate": "STATEMENT",
-    }
+    scopes = {"update": f"ROW WHEN ({model.refuse_update_when})", "truncate": "STATEMENT"}
+    if model.refuse_delete_when == "TRUE":
+        scopes["delete"] = "ROW"
+    else:
+        yield _postgresql_check(table, "BEFORE", "delete", model.refuse_delete_when)
+    if model.refuse_insert_when:
+        # Afterwards, to see what was committed while the INSERT waited at a unique index.
+        yield _postgresql_check(table, "AFTER", "insert", model.refuse_insert_when)
     for event, scope in scopes.items():
         name = f"{table}_no_{event}"
         yield (
@@ -97,20 +106,38 @@ def _postgresql_triggers(model: type[AppendOnly]) -> Iterator[tuple[str, str]]:
         )
 
 
+def _postgresql_check(table: str, timing: str, event: str, condition: str) -> tuple[str, str]:
+    """With a function of its own, since a trigger's WHEN cannot hold a subquery."""
+    name = f"{table}_no_{event}"
+    return (
+        name,
+        f"CREATE OR REPLACE FUNCTION ql3_{name}() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN "
+        f"IF {condition} THEN "
+        f"RAISE integrity_constraint_violation USING MESSAGE = '{table} is append-only'; "
+        "END IF; RETURN OLD; END $$; "
+        f"CREATE OR REPLACE TRIGGER {name} {timing} {event} ON {table} "
+        f"FOR EACH ROW EXECUTE FUNCTION ql3_{name}()",
+    )
+
+
 def _sqlite_triggers(model: type[AppendOnly]) -> Iterator[tuple[str, str]]:
     table = model._meta.db_table
     # INSERT OR REPLACE deletes the row it collides with, and fires no delete trigger.
     collides = " OR ".join(
         f"EXISTS (SELECT 1 FROM {table} WHERE {match})" for match in _unique_matches(model)
     )
-    conditions = {"update": model.refuse_update_when, "delete": "TRUE", "insert": collides}
-    for event, condition in conditions.items():
-        name = f"{table}_no_{'replace' if event == 'insert' else event}"
-        yield (
-            name,
-            f"CREATE TRIGGER {name} BEFORE {event} ON {table} WHEN {condition} "
-            f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END",
-        )
+    for suffix, event, condition in [
+        ("update", "update", model.refuse_update_when),
+        ("delete", "delete", model.refuse_delete_when),
+        ("replace", "insert", collides),
+        ("insert", "insert", model.refuse_insert_when),
+    ]:
+        if condition:
+            yield (
+                f"{table}_no_{suffix}",
+                f"CREATE TRIGGER {table}_no_{suffix} BEFORE {event} ON {table} WHEN {condition} "
+                f"BEGIN SELECT RAISE(ABORT, '{table} is append-only'); END",
+            )
 
 
 def _unique_matches(model: type[AppendOnly]) -> Iterator[str]:

@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from qinglong.core.clock import zone_named
 from qinglong.core.refusals import invalid
 
 APPS = [
@@ -27,6 +28,12 @@ USE_I18N = False
 
 QL3_PROJECT = "default"
 QL3_SERVING = False
+
+
+def time_zone_setting(name: str | None) -> str:
+    """Checked now, since a wrong one would otherwise fail a request."""
+    zone_named(name := name or TIME_ZONE)
+    return name
 
 
 def sqlite_database(path: Path, *, busy_timeout_ms: int) -> dict[str, Any]:

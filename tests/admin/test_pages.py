@@ -216,7 +216,7 @@ def test_the_overview_says_what_is_wrong(site, api, provider, signed_in):
         shown = words(auditor.page())
         totals = re.findall(r"(?:Executions|Failures|Denials|Model tokens) ([\d,]+)", shown)
         assert totals == [f"{count:,}" for count in (executions, failures, denials, tokens)]
-    assert site.count("prompts_runtotal")
+    assert site.count("prompts_daytotal")
     assert re.search(f"Latest failures [^/]*notes/digest {reason} .* provider_rate_limited", shown)
     assert (expiring in shown, "never been sealed" in shown) == (True, True)
 

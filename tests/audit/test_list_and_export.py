@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from apps.audit import indexing, searching
+from apps.audit import searching
 from tests.support.history import RARE_SUBJECT, write_history
 
 
@@ -38,14 +38,8 @@ def busy_site(site, service):
     return site
 
 
-@pytest.mark.parametrize("stretch_rows", [10**6, 150], ids=["not indexed", "indexed"])
-def test_list_and_export_agree_with_sql_under_any_two_filters(
-    busy_site, service, monkeypatch, stretch_rows
-):
-    monkeypatch.setattr(indexing, "MIN_STRETCH_ROWS", stretch_rows)
-    monkeypatch.setattr(indexing, "MAX_STRETCH_ROWS", stretch_rows)
-    monkeypatch.setattr(searching, "LOOKUP_IDS", 7)
-    monkeypatch.setattr(searching, "SCAN_IDS", 400)
+def test_list_and_export_agree_with_sql_under_any_two_filters(busy_site, service, monkeypatch):
+    monkeypatch.setattr(searching, "SCAN_ROWS", 400)
     rows = "FROM audit_securityaudit WHERE id IN (300, 700) ORDER BY id"
     (early, request_id), (late, _) = busy_site.sql(f"SELECT occurred_at_ms, request_id {rows}")
     filters = {
@@ -66,35 +60,49 @@ def test_list_and_export_agree_with_sql_under_any_two_filters(
         for ask, order in ((listed, "DESC"), (exported, "ASC")):
             stored = busy_site.sql(
                 f"SELECT id FROM audit_securityaudit WHERE {filters[first]} AND {filters[second]} "
-                f"AND operation_id NOT LIKE 'audit.%' ORDER BY id {order}"
+                f"AND operation_id NOT LIKE 'audit.%' "
+                f"ORDER BY occurred_at_ms {order}, id {order}"
             )
             events = ask(busy_site, "--all-projects", *first, *second)
             found = ids(event for event in events if not event["operationId"].startswith("audit."))
             assert found == [row_id for (row_id,) in stored], (ask, first, second)
-    assert bool(busy_site.count("audit_rowgroup")) == (stretch_rows == 150)
 
 
-def test_readers_that_index_at_once_index_each_row_once(busy_site):
-    write_history(3000, seed=2)
-
-    racing = [busy_site.spawn("audit", action) for action in ("list", "list", "seal", "seal")]
+def test_readers_that_total_at_once_count_each_run_once(busy_site):
+    racing = [busy_site.spawn(*words) for words in [("runs", "summary"), ("audit", "seal")] * 2]
 
     assert [process.finish().status for process in racing] == [0] * 4
-    groups = busy_site.sql("SELECT row_ids FROM audit_rowgroup")
-    indexed = [row_id for (row_ids,) in groups for row_id in row_ids.split()]
-    assert len(indexed) == len(set(indexed)) > 3800
-    totalled = busy_site.sql("SELECT sum(executions) FROM prompts_runtotal")
-    assert totalled == [(busy_site.count("prompts_run"),)]
+    [(totalled, until_ms)] = busy_site.sql(
+        "SELECT sum(runs), max(ends_at_ms) FROM prompts_daytotal"
+    )
+    assert totalled == busy_site.count(f"prompts_run WHERE admitted_at_ms < {until_ms}") > 500
 
 
-def test_an_export_does_not_trust_the_index(busy_site):
-    whole = ids(listed(busy_site, "--subject", RARE_SUBJECT))
-    busy_site.sql("DELETE FROM audit_rowgroup")
+def test_a_refused_token_is_found_by_its_holder(site):
+    li = site.add_member("li", "operator")
+    site.ok("access", "revoke-token", li.token_id)
+    assert site.execute(*li.flags).reason == "authentication_required"
 
-    assert ids(exported(busy_site, "--subject", RARE_SUBJECT)) == whole[::-1]
+    [event] = listed(site, "--subject", "li ")
 
-    busy_site.sql("DELETE FROM audit_stretch")
-    assert ids(listed(busy_site, "--subject", RARE_SUBJECT)) == whole
+    assert (event["subject"], event["tokenHolder"]) == (None, "li")
+    assert "token of li" in site.run("audit", "list", "--subject=li").stdout
+    [row] = csv.DictReader(
+        io.StringIO(site.run("audit", "export", "--format=csv", "--subject=li").stdout)
+    )
+    assert (row["reasons"], row["token_holder"]) == ("credential_revoked", "li")
+
+
+def test_a_prompt_is_found_without_its_package_or_with_a_stray_space(site):
+    site.publish(name="other")
+    site.execute()
+    site.ok("prompt", "execute", "other/digest", "-p", "text=Hi")
+
+    def targets(name):
+        return [event["target"] for event in listed(site, "--target", name)]
+
+    assert targets("digest ") == ["other/digest", "notes/digest"]
+    assert targets("notes/digest ") == ["notes/digest"]
 
 
 def test_all_projects_means_those_that_the_credential_may_review(busy_site, service):
@@ -106,6 +114,7 @@ def test_all_projects_means_those_that_the_credential_may_review(busy_site, serv
 
     assert projects("--all-projects", *auditor.flags) == {"billing"}
     assert projects() == {"default", None}
+    assert projects("--project-only") == {"default"}
     assert projects("--all-projects") == {"default", "billing", None}
     on_record = listed(busy_site, "--all-projects", "--operation", "audit.export")
     assert [event["projectId"] for event in on_record[:3]] == ["default", "billing", None]

@@ -182,12 +182,12 @@ def test_use_is_the_same_once_old_runs_are_totalled(site, service, window):
         "SELECT name, count(*), sum(charged_tokens), coalesce(sum(cost_micros), 0) "
         "FROM prompts_run JOIN access_identity identity ON identity.id = identity_id "
         f"WHERE spent <> 'no' AND admitted_at_ms BETWEEN {start} AND {end - 1} "
-        "GROUP BY name ORDER BY name"
+        "GROUP BY name ORDER BY 4 DESC"
     )
 
     shown = site.ok("budget", "show", "--window", window)
 
-    assert site.count("prompts_usetotal")
+    assert site.count("prompts_daytotal")
     assert [
         (name, use["calls"], use["tokens"], use["costMicros"])
         for name, use in shown["byCaller"].items()

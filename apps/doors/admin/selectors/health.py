@@ -7,13 +7,11 @@ import msgspec
 from apps.access.callers import Caller
 from apps.access.credentials import live_credentials
 from apps.access.models import Credential
-from apps.audit.indexing import NO_PROJECT, REFUSED, STRETCHES_PER_READ
 from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.sealing import is_authentic, last_seal
-from apps.audit.searching import Filter, newest_rows, refusals_by_day
+from apps.audit.searching import NO_PROJECT, REFUSED, Filter, newest_rows
 from apps.audit.verifying import has_valid_mac
 from apps.doors.admin.selectors.activity import Activity, read_activity
-from apps.prompts.totals import total_runs
 from apps.review.seals import INTACT
 from apps.review.trail import Review, read_listing
 from qinglong.core.clock import DAY_MS, now_ms
@@ -45,18 +43,19 @@ class Health(msgspec.Struct, frozen=True):
 
 
 def read_health(*, caller: Caller, project_id: str | None) -> Health:
-    with Review(caller, "audit.overview", project_id).reading() as projects:
+    review = Review(caller, "audit.overview", project_id)
+    with review.reading() as projects:
         today = now_ms() // DAY_MS
         days = range(today - DAYS + 1, today + 1)
-        total_runs(max_stretches=STRETCHES_PER_READ)
+        activity = read_activity(projects, DAYS)
         latest_refusals = read_listing(projects, Filter(outcome=REFUSED), None, SHOWN_ROWS).rows
         return Health(
             days,
-            read_activity(projects, days.start),
-            refusals_by_day(projects, days.start),
+            activity,
+            activity.refusals,
             latest_refusals,
             _expiring_tokens(projects),
-            _seal_state(in_full=NO_PROJECT in projects),
+            _seal_state(in_full=review.by_installation_owner),
         )
 
 

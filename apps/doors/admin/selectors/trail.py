@@ -50,7 +50,7 @@ class ExecutionHistory(msgspec.Struct, frozen=True):
 def search(
     *, caller: Caller, project_id: str | None, wanted: Filter, before_id: int | None
 ) -> Search:
-    with Review(caller, "audit.list", project_id).reading() as projects:
+    with Review(caller, "audit.list", project_id, with_installation=True).reading() as projects:
         listing = read_listing(projects, wanted, before_id, PAGE_ROWS)
         newest = newest_rows(projects, Filter(), limit=SUGGESTING_ROWS)
         suggestions = {
@@ -61,7 +61,9 @@ def search(
 
 
 def read_event(*, caller: Caller, project_id: str | None, row_id: int) -> Event:
-    with Review(caller, "audit.read", project_id, detail=f"row={row_id}").reading() as projects:
+    with Review(
+        caller, "audit.read", project_id, detail=f"row={row_id}", with_installation=True
+    ).reading() as projects:
         if (row := find_row(projects, row_id)) is None:
             raise Refusal(Reason.EXECUTION_NOT_FOUND, f"You can see no row {row_id} here.")
         sealed_by = SealedRow.objects.filter(row_id=row_id).values("checkpoint_number")

@@ -6,7 +6,7 @@ from datetime import date, timedelta
 import msgspec
 from django.http import HttpResponse
 
-from apps.audit.indexing import REFUSED
+from apps.audit.searching import REFUSED
 from apps.doors.admin.selectors.health import EXPIRING_DAYS, SHOWN_ROWS, read_health
 from apps.doors.admin.visits import Visit, link
 

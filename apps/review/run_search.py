@@ -1,0 +1,234 @@
+"""Finding and adding up runs, in a time that hardly grows with them. Callers check who may.
+
+Call with no transaction open: each first records the runs that are lost, and totals old ones.
+"""
+
+import heapq
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import islice
+from operator import attrgetter
+from typing import Any, NamedTuple
+from uuid import UUID
+
+import msgspec
+from django.db.models import Q, QuerySet
+
+from apps.access.models import Identity
+from apps.access.reach import Reach
+from apps.packages.models import Publication
+from apps.prompts.models import FAILED, DayTotal, Run, RunStatus
+from apps.prompts.totals import (
+    DIMENSIONS,
+    STEPS_PER_READ,
+    Span,
+    Sums,
+    nth_admission_ms,
+    sum_runs,
+    sum_totals,
+    total_runs,
+    totalled_until_ms,
+)
+from qinglong.core.clock import DAY_MS, day_around, local_time
+
+# The latest time that a run's id can hold.
+_END_OF_TIME_MS = 2**48 - 1
+
+
+class Grouping(NamedTuple):
+    columns: Sequence[str]
+    key_of: Callable[..., Any]
+
+
+GROUPINGS = {
+    "project": Grouping(["project_id"], str),
+    "prompt": Grouping(["package_name", "prompt_id"], "{}/{}".format),
+    "caller": Grouping(["identity__name"], str),
+    "model": Grouping(["provider", "model"], "{}/{}".format),
+    "provider": Grouping(["provider"], str),
+    "generation": Grouping(["package_name", "publication__generation"], "{}@{}".format),
+    "reason": Grouping(["reason"], lambda reason: reason),
+    "day": Grouping(["starts_at_ms"], lambda at_ms: local_time(at_ms).date()),
+}
+
+
+class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
+    since_ms: int | None = None
+    # The first moment that is left out.
+    until_ms: int | None = None
+    status: str | None = None
+    # Ended with no answer, in whichever way.
+    failed: bool = False
+    reason: str | None = None
+    caller: str | None = None
+    # PACKAGE/PROMPT, or the name of a package or of a prompt.
+    target: str | None = None
+    provider: str | None = None
+    # MODEL, or PROVIDER/MODEL.
+    model: str | None = None
+    generation: int | None = None
+    # What somebody without audit.read is limited to.
+    identity_id: int | None = None
+    only: tuple[str, ...] = ()
+
+    @property
+    def span(self) -> Span:
+        until_ms = _END_OF_TIME_MS if self.until_ms is None else self.until_ms
+        return Span(max(self.since_ms or 0, 0), max(until_ms, 0))
+
+
+def newest_runs(
+    projects: Collection[str], wanted: RunFilter, *, before_id: UUID | None = None, limit: int
+) -> list[Run]:
+    """Each comes with its identity and its publication, but for the document."""
+    total_runs(max_steps=STEPS_PER_READ)
+    span, condition = wanted.span, _condition(projects, wanted)
+    runs = Run.objects.filter(condition).order_by("-admitted_at_ms", "-id")
+    runs = runs.select_related("identity", "publication").defer("publication__document")
+    if before_id:
+        at_ms = Run.admission_ms_of(before_id)
+        span = Span(span.starts_at_ms, min(span.ends_at_ms, at_ms + 1))
+        runs = runs.exclude(admitted_at_ms=at_ms, id__gte=before_id)
+
+    def newest_of(project_id: str) -> Iterator[Run]:
+        for each in _spans_with_matches(project_id, condition, span) if condition else [span]:
+            yield from _within(runs.filter(project_id=project_id), each)[:limit]
+
+    merged = heapq.merge(*map(newest_of, projects), key=attrgetter("id"), reverse=True)
+    return list(islice(merged, limit))
+
+
+def add_up(projects: Collection[str], wanted: RunFilter, *by: str) -> dict[tuple[Any, ...], Sums]:
+    """The matching runs, under a key that has one part for each of the GROUPINGS named.
+
+    Pruned runs are counted too, each as if it had begun its span.
+    """
+    [groups] = add_up_each(projects, wanted, [by])
+    return groups
+
+
+def add_up_each(
+    projects: Collection[str], wanted: RunFilter, ways: Sequence[Sequence[str]]
+) -> list[dict[tuple[Any, ...], Sums]]:
+    """As `add_up`, for several groupings of the same runs."""
+    total_runs(max_steps=STEPS_PER_READ)
+    condition = _condition(projects, wanted) & Q(project_id__in=projects)
+    by_day = any("day" in by for by in ways)
+    while True:
+        before = _coverage(projects, wanted.span, by_day)
+        usable, rest = before
+        totals = DayTotal.objects.filter(condition, starts_at_ms__in=usable)
+        untotalled = [each for span in rest for each in _sum_by_day(condition, span)]
+        results = [_regroup(by, totals, untotalled) for by in ways]
+        # Or somebody has totalled meanwhile, and some runs were counted twice or not at all.
+        if _coverage(projects, wanted.span, by_day) == before:
+            return results
+
+
+def _of_target(name: str) -> Q:
+    """PACKAGE, or PACKAGE/PROMPT."""
+    package_name, _, prompt_id = name.partition("/")
+    return Q(package_name=package_name) & (Q(prompt_id=prompt_id) if prompt_id else Q())
+
+
+def _condition(projects: Collection[str], wanted: RunFilter) -> Q:
+    """All but the time. It holds for Run and for DayTotal alike."""
+    columns = {
+        "status": wanted.status,
+        "reason": wanted.reason,
+        "provider": wanted.provider,
+        "publication__generation": wanted.generation,
+        "identity_id": wanted.identity_id,
+    }
+    condition = Q(*(each for each in columns.items() if each[1] is not None))
+    ended_badly = wanted.status not in (None, RunStatus.RUNNING, RunStatus.SUCCEEDED)
+    if wanted.failed or wanted.reason or ended_badly:
+        condition &= FAILED
+    if wanted.caller is not None:
+        # By id, so that the index of callers gives the runs in order.
+        ids = Identity.objects.filter(name=wanted.caller).values_list("id", flat=True)
+        condition &= Q(identity_id__in=list(ids))
+    if name := wanted.target:
+        is_a_prompt = "/" not in name and not _is_a_package(name, projects, Reach(wanted.only))
+        condition &= Q(prompt_id=name) if is_a_prompt else _of_target(name)
+    if wanted.model:
+        provider, _, model = wanted.model.partition("/")
+        condition &= Q(model=wanted.model) | Q(provider=provider, model=model)
+    if wanted.only:
+        condition &= Q(*map(_of_target, wanted.only), _connector=Q.OR)
+    return condition
+
+
+def _is_a_package(name: str, projects: Collection[str], reach: Reach) -> bool:
+    published = Publication.objects.filter(project_id__in=projects, package_name=name)
+    return reach.has_package(name) and published.exists()
+
+
+def _spans_with_matches(project_id: str, condition: Q, within: Span) -> Iterator[Span]:
+    """Newest first. The totals tell which days need no look, whatever the filters."""
+    until_ms = totalled_until_ms()
+    yield Span(max(until_ms, within.starts_at_ms), within.ends_at_ms)
+    totals = _overlapping(within).filter(condition, project_id=project_id)
+    joined: list[Span] = []
+    for start, end in totals.values_list(*Span._fields).distinct().order_by("starts_at_ms"):
+        if joined and joined[-1].ends_at_ms == start:
+            start = joined.pop().starts_at_ms
+        joined.append(Span(start, end))
+    for start, end in reversed(joined):
+        yield Span(max(start, within.starts_at_ms), min(end, within.ends_at_ms, until_ms))
+
+
+def _coverage(
+    projects: Collection[str], within: Span, by_day: bool
+) -> tuple[list[int], list[Span]]:
+    """The starts of the spans whose totals can be used, and the times that those leave out."""
+    usable, rest = [], [Span(max(totalled_until_ms(), within.starts_at_ms), within.ends_at_ms)]
+    totals = _overlapping(within).filter(project_id__in=projects).order_by("starts_at_ms")
+    for start, end, is_final in totals.values_list(*Span._fields, "is_final").distinct():
+        part = Span(max(start, within.starts_at_ms), min(end, within.ends_at_ms))
+        if is_final:
+            usable += [start] * (start == part.starts_at_ms)
+        elif part == Span(start, end) and (not by_day or part.is_within_a_day):
+            usable.append(start)
+        else:
+            rest.append(part)
+    return usable, rest
+
+
+def _sum_by_day(condition: Q, span: Span) -> Iterator[tuple[dict[str, Any], Sums]]:
+    columns = [*DIMENSIONS, "identity__name", "publication__generation"]
+    while (first_ms := nth_admission_ms(span)) is not None:
+        ends_at_ms = min(day_around(first_ms)[1], span.ends_at_ms)
+        runs = _within(Run.objects.filter(condition), Span(first_ms, ends_at_ms))
+        for key, sums in sum_runs(runs, columns).items():
+            yield dict(zip(columns, key, strict=True), starts_at_ms=first_ms), sums
+        span = Span(ends_at_ms, span.ends_at_ms)
+
+
+def _regroup(
+    by: Sequence[str], totals: QuerySet[DayTotal], untotalled: list[tuple[dict[str, Any], Sums]]
+) -> dict[tuple[Any, ...], Sums]:
+    groupings = [GROUPINGS[name] for name in by]
+    columns = list({"project_id", *(name for each in groupings for name in each.columns)})
+    stored = [
+        (dict(zip(columns, key, strict=True)), sums)
+        for key, sums in sum_totals(totals, columns).items()
+    ]
+    groups = defaultdict[tuple[Any, ...], Sums](Sums)
+    for values, sums in [*stored, *untotalled]:
+        key = tuple(each.key_of(*map(values.get, each.columns)) for each in groupings)
+        groups[key] = groups[key].plus(sums)
+    return dict(groups)
+
+
+def _overlapping(span: Span) -> QuerySet[DayTotal]:
+    return DayTotal.objects.filter(
+        # No span is as long as two days, and this bound lets the index skip the older ones.
+        starts_at_ms__gt=span.starts_at_ms - 2 * DAY_MS,
+        starts_at_ms__lt=span.ends_at_ms,
+        ends_at_ms__gt=span.starts_at_ms,
+    )
+
+
+def _within(runs: QuerySet[Run], span: Span) -> QuerySet[Run]:
+    return runs.filter(admitted_at_ms__gte=span.starts_at_ms, admitted_at_ms__lt=span.ends_at_ms)
