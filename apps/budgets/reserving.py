@@ -7,7 +7,7 @@ import msgspec
 from apps.budgets.limits import Use, refusal_detail, window_around
 from apps.budgets.models import Budget, Tally
 from apps.budgets.tallies import Scope, current_use
-from apps.gateway.calls import Call, Usage
+from apps.gateway.calls import Usage
 from apps.prompts.models import Run
 from apps.providers.manifest import Policy
 from apps.providers.models import Price
@@ -17,10 +17,6 @@ from qinglong.core.hints import suggest, suggest_in_project
 from qinglong.core.money import format_money
 from qinglong.core.refusals import Reason, Refusal
 
-# Room for what a chat template puts around the messages.
-_TOKENS_PER_CALL = 32
-_TOKENS_PER_MESSAGE = 8
-
 
 class BudgetRefusal(Refusal):
     """Its audit row names the budget, so that each budget can show what it has refused."""
@@ -28,13 +24,6 @@ class BudgetRefusal(Refusal):
     def __init__(self, budget: Budget, reason: Reason, message: str, **more: Any) -> None:
         super().__init__(reason, message, **more)
         self.detail = refusal_detail(budget)
-
-
-def upper_bound(call: Call) -> Usage:
-    """No tokenizer makes more tokens than there are bytes."""
-    messages = sum(len(each.content.encode()) + _TOKENS_PER_MESSAGE for each in call.messages)
-    schema = len(msgspec.json.encode(call.output_schema)) if call.output_schema else 0
-    return Usage(_TOKENS_PER_CALL + messages + schema, call.max_output_tokens)
 
 
 def charge(run: Run, usage: Usage, price: Price | None) -> None:

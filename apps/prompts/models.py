@@ -236,6 +236,8 @@ class DayTotal(models.Model):
     model = models.CharField(max_length=128)
     status = models.CharField(max_length=16)
     reason = models.CharField(max_length=32, null=True)
+    # Made by `ql3 package test`.
+    is_test = models.BooleanField()
 
     runs = models.BigIntegerField()
     failed = models.BigIntegerField()

@@ -292,7 +292,8 @@ class SummarizeRuns(RunQuery[RunSummary]):
     command = "runs summary"
 
     by: Annotated[
-        Literal["prompt", "caller", "model", "generation", "day"], about("What to group them by.")
+        Literal["prompt", "caller", "model", "generation", "day"],
+        about("What to group them by. `generation` leaves out a package's tests."),
     ] = "prompt"
 
     def describe(self, done: RunSummary) -> str:

@@ -23,6 +23,7 @@ from apps.prompts.totals import (
     STEPS_PER_READ,
     Span,
     Sums,
+    all_runs,
     nth_admission_ms,
     sum_runs,
     sum_totals,
@@ -67,6 +68,8 @@ class RunFilter(msgspec.Struct, frozen=True, kw_only=True):
     # MODEL, or PROVIDER/MODEL.
     model: str | None = None
     generation: int | None = None
+    # Whether `ql3 package test` made it.
+    is_test: bool | None = None
     # What somebody without audit.read is limited to.
     identity_id: int | None = None
     only: tuple[str, ...] = ()
@@ -83,7 +86,7 @@ def newest_runs(
     """Each comes with its identity and its publication, but for the document."""
     total_runs(max_steps=STEPS_PER_READ)
     span, condition = wanted.span, _condition(projects, wanted)
-    runs = Run.objects.filter(condition).order_by("-admitted_at_ms", "-id")
+    runs = all_runs().filter(condition).order_by("-admitted_at_ms", "-id")
     runs = runs.select_related("identity", "publication").defer("publication__document")
     if before_id:
         at_ms = Run.admission_ms_of(before_id)
@@ -132,12 +135,13 @@ def _of_target(name: str) -> Q:
 
 
 def _condition(projects: Collection[str], wanted: RunFilter) -> Q:
-    """All but the time. It holds for Run and for DayTotal alike."""
+    """All but the time. It holds for runs and for totals alike."""
     columns = {
         "status": wanted.status,
         "reason": wanted.reason,
         "provider": wanted.provider,
         "publication__generation": wanted.generation,
+        "is_test": wanted.is_test,
         "identity_id": wanted.identity_id,
     }
     condition = Q(*(each for each in columns.items() if each[1] is not None))
@@ -199,7 +203,7 @@ def _sum_by_day(condition: Q, span: Span) -> Iterator[tuple[dict[str, Any], Sums
     columns = [*DIMENSIONS, "identity__name", "publication__generation"]
     while (first_ms := nth_admission_ms(span)) is not None:
         ends_at_ms = min(day_around(first_ms)[1], span.ends_at_ms)
-        runs = _within(Run.objects.filter(condition), Span(first_ms, ends_at_ms))
+        runs = _within(all_runs().filter(condition), Span(first_ms, ends_at_ms))
         for key, sums in sum_runs(runs, columns).items():
             yield dict(zip(columns, key, strict=True), starts_at_ms=first_ms), sums
         span = Span(ends_at_ms, span.ends_at_ms)

@@ -6,6 +6,8 @@ from collections import Counter, defaultdict
 from functools import reduce
 from typing import Any
 
+from msgspec.structs import replace
+
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.policy import Decision
@@ -38,7 +40,10 @@ def list_runs(caller: Caller, asked: ListRuns) -> Runs:
 
 def summarize_runs(caller: Caller, asked: SummarizeRuns) -> RunSummary:
     with Action.of(caller, asked, Permission.RUN_READ).reading() as decision:
-        groups = add_up([asked.project_id], run_filter(asked, decision), asked.by, "reason")
+        wanted = run_filter(asked, decision)
+        if asked.by == "generation":  # Its tests would skew a canary's figures.
+            wanted = replace(wanted, is_test=False)
+        groups = add_up([asked.project_id], wanted, asked.by, "reason")
     by_key = defaultdict[str, dict[str | None, Sums]](dict)
     for (key, reason), sums in groups.items():
         by_key[str(key)][reason] = sums

@@ -42,6 +42,7 @@ class Migration(migrations.Migration):
                 ("model", models.CharField(max_length=128)),
                 ("status", models.CharField(max_length=16)),
                 ("reason", models.CharField(max_length=32, null=True)),
+                ("is_test", models.BooleanField()),
                 ("runs", models.BigIntegerField()),
                 ("failed", models.BigIntegerField()),
                 ("answered", models.BigIntegerField()),
