@@ -244,8 +244,9 @@ class RollBackPackage(ProjectOperation[Rollback]):
     ] = None
 
     def describe(self, done: Rollback) -> str:
-        text = f"{done.name} is {'now' if done.changed else 'already'} at generation "
-        text += str(done.generation)
+        text = (
+            f"{done.name} {'is now' if done.changed else 'stays'} at generation {done.generation}"
+        )
         if done.to != done.generation:
             text += f", with the content of generation {done.to}"
         if done.ended_canary:

@@ -27,11 +27,11 @@ Keep the tone {{tone}}.
 _FIRST_TEST = """\
 # Run these with: ql3 package test DIR
 tests:
-  - description: keeps the new day
+  - description: keeps the cause
     vars:
       text: The launch moves to Friday, because the payment page is not ready. Tell the customers.
     assert:
-      - {type: icontains, value: friday}
+      - {type: icontains, value: payment}
 """
 
 

@@ -244,3 +244,12 @@ def test_only_recent_callers_hold_a_change_up_and_never_a_rollback(site, monkeyp
 
     monkeypatch.setattr("apps.releases.breaking.now_ms", lambda: now_ms() + 30 * DAY_MS)
     site.ok(*publishing(site, RENAMED))
+
+
+@pytest.mark.sqlite
+def test_a_package_from_before_labels_rolls_back(site):
+    site.publish(SECOND)
+    site.drop_triggers("packages_move")
+    site.sql("DELETE FROM packages_move")
+
+    assert site.ok("package", "rollback", "notes")["to"] == 1

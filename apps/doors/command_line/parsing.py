@@ -42,9 +42,12 @@ COMMANDS = {
     ),
     "logout": Group("End the stored login", "doors.remote"),
     "whoami": Group("Show who you are, and your roles", "access"),
-    "keys": Group("Rotate the root's keys", on_host="installation.commands.keys"),
+    "keys": Group(
+        "Rotate the root's keys, and make the key for backups", on_host="installation.commands.keys"
+    ),
     "backup": Group(
-        "Write the whole root to one private archive", on_host="installation.commands.backup"
+        "Write the root and its database to one encrypted archive",
+        on_host="installation.commands.backup",
     ),
     "restore": Group("Make a root from a backup", on_host="installation.commands.restore"),
     "doctor": Group(

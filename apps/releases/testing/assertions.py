@@ -1,6 +1,7 @@
 """What a case can assert about an answer. None of it runs code from the package."""
 
 import json
+import re
 from collections.abc import Callable
 from functools import lru_cache
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ import jsonschema_rs
 from apps.packages.problems import Problem
 from apps.packages.schemas import BadSchema, fault, self_contained
 from qinglong.core.documents import read_json
+from qinglong.core.identifiers import MODEL_NAME, SLASHED_ID
 from qinglong.core.money import format_money
 from qinglong.core.refusals import Refusal
 
@@ -43,8 +45,9 @@ class Assertion(NamedTuple):
     is_negated: bool
     value: Any
     threshold: float | None
-    # For a rubric: PROVIDER or PROVIDER/MODEL.
-    grader: str | None
+    # Who judges a rubric. With None, the project's default.
+    provider: str | None
+    model: str | None
 
     def __str__(self) -> str:
         wanted = self.threshold if self.value is None else self.value
@@ -68,13 +71,15 @@ def make_assertion(
         raise Problem(f"{type_name} needs a threshold.")
     if threshold is not None and not (is_measure or kind == RUBRIC):
         raise Problem(f"{type_name} takes no threshold.")
+    if threshold is not None and (threshold < 0 or (kind == RUBRIC and threshold > 1)):
+        raise Problem(f"The threshold must be {'from 0 to 1' if kind == RUBRIC else 'at least 0'}.")
     if grader is not None and kind != RUBRIC:
         raise Problem(f"{type_name} takes no provider.")
     try:
         value = _KINDS[kind].read_value(value)
     except Problem as problem:
         raise Problem(f"{type_name} {problem.message}.") from None
-    return Assertion(kind, kind != type_name, value, threshold, grader)
+    return Assertion(kind, kind != type_name, value, threshold, *_provider_and_model(grader))
 
 
 def kind_of(type_name: str) -> str:
@@ -84,6 +89,15 @@ def kind_of(type_name: str) -> str:
             "each also with not-."
         )
     return kind
+
+
+def _provider_and_model(grader: str | None) -> tuple[str | None, str | None]:
+    if grader is None:
+        return None, None
+    provider, *model = re.split("[/:]", grader, maxsplit=1)  # promptfoo writes a colon.
+    if not (SLASHED_ID.fits(provider) and all(map(MODEL_NAME.fits, model))):
+        raise Problem("A rubric's provider is written PROVIDER or PROVIDER/MODEL.")
+    return provider, model[0] if model else None
 
 
 def _anything(value: Any) -> Any:

@@ -11,7 +11,7 @@ import msgspec
 
 from apps.packages.chat_form import read_conversation
 from apps.packages.content import Package, Parameter, Prompt
-from apps.packages.media import data_url, with_checked_media
+from apps.packages.media import with_checked_media
 from apps.packages.messages import Conversation
 from apps.packages.problems import Problem
 from apps.packages.reading import MAX_PROBLEMS_SHOWN
@@ -156,7 +156,7 @@ class _FileReader:
         if _names_a_file(value):
             path = self._files.locate(value)
             if parameter and parameter.is_media:
-                return data_url(self._files.content(path), path)
+                return self._files.medium(path)
             return self._files.value(path, is_structured=bool(parameter and parameter.is_json))
         if parameter is None or self._refuses(parameter, value):
             return self._as_written(value, keys)

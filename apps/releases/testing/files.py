@@ -3,11 +3,13 @@
 import io
 import json
 import posixpath
+from functools import cache
 from pathlib import Path
 from typing import Any
 
+from apps.packages.dotprompt.front_matter import false_spaces
 from apps.packages.folders import FolderFiles
-from apps.packages.media import MAX_MEDIA_BYTES
+from apps.packages.media import MAX_MEDIA_BYTES, data_url
 from apps.packages.problems import Problem
 from apps.packages.yaml_text import Parsed, read_yaml
 from qinglong.core.documents import read_json
@@ -21,6 +23,8 @@ class SuiteFiles:
     def __init__(self, folder: Path) -> None:
         self._files = FolderFiles(folder)
         self._contents: dict[str, bytes] = {}
+        # A thousand cases may name one large file, and then share one copy of its value.
+        self.value, self.medium = cache(self._value), cache(self._medium)
 
     def locate(self, reference: str) -> str:
         """The path of a file:// value: from tests/, or else from the package's folder."""
@@ -34,7 +38,7 @@ class SuiteFiles:
     def was_read(self, path: str) -> bool:
         return path in self._contents
 
-    def content(self, path: str) -> bytes:
+    def _content(self, path: str) -> bytes:
         if path not in self._contents:
             try:
                 self._contents[path] = self._files.read(path, MAX_MEDIA_BYTES + 1)
@@ -44,21 +48,28 @@ class SuiteFiles:
             raise Problem(f"{path} is larger than {MAX_MEDIA_BYTES} bytes.")
         return self._contents[path]
 
-    def text(self, path: str) -> str:
-        content = self.content(path)
+    def _text(self, path: str) -> str:
+        content = self._content(path)
         try:
             return io.TextIOWrapper(io.BytesIO(content), json.detect_encoding(content)).read()
         except UnicodeError:
             raise Problem(f"{path} is not valid Unicode text: save it as UTF-8.") from None
 
     def yaml(self, path: str) -> Parsed:
-        return read_yaml(self.text(path), "The file", max_characters=MAX_YAML_CHARACTERS)
+        text = self._text(path)
+        try:
+            return read_yaml(text, "The file", max_characters=MAX_YAML_CHARACTERS)
+        except Problem as problem:
+            raise next(false_spaces(text, text), problem) from None
 
-    def value(self, path: str, *, is_structured: bool) -> Any:
+    def _medium(self, path: str) -> str:
+        return data_url(self._content(path), path)
+
+    def _value(self, path: str, *, is_structured: bool) -> Any:
         """Its JSON or YAML, or else its text without the line end that an editor adds."""
         if is_structured and path.endswith(".json"):
             try:
-                return read_json(self.text(path), path, quote=True)
+                return read_json(self._text(path), path, quote=True)
             except Refusal as refusal:
                 raise Problem(refusal.message) from None
         if is_structured and path.endswith((".yaml", ".yml")):
@@ -66,4 +77,4 @@ class SuiteFiles:
                 return self.yaml(path).value
             except Problem as problem:
                 raise Problem(problem.describe(path)) from None
-        return self.text(path).removesuffix("\n")
+        return self._text(path).removesuffix("\n")

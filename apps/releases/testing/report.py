@@ -25,7 +25,7 @@ def describe_results(result: SuiteResult) -> str:
         [same[0].prompt, same[0].name, *map(_cell, same)]
         for same in zip(*(side.cases for side in sides), strict=True)
     ]
-    headings = ["prompt", "case", *(f"generation {side.generation}" for side in sides)]
+    headings = ["prompt", "case", *map(str, sides)]
     closing = [f"Regressed: {one_line(case)}" for case in result.regressed]
     closing += [f"Improved: {one_line(case)}" for case in result.improved]
     closing += [f"Warning: {each}" for each in [*result.warnings, *_cut_short(result.tested)]]
@@ -81,7 +81,7 @@ def _cut_short(side: GenerationResult) -> list[str]:
 def _summary(side: GenerationResult) -> str:
     latency = f", median {median(side.latencies_ms):.0f} ms" if side.latencies_ms else ""
     return (
-        f"Generation {side.generation}: {side.passed_cases} of {len(side.cases)} cases passed, "
+        f"In {side}, {side.passed_cases} of {len(side.cases)} cases passed: "
         f"{_spent(side.spending)}{latency}."
     )
 

@@ -75,8 +75,13 @@ class CaseResult(Output):
 
 class GenerationResult(Output):
     generation: int
+    # That of --against. None for the folder's own generation.
+    label: str | None
     cases: list[CaseResult]
     spending: Spending
+
+    def __str__(self) -> str:
+        return f"generation {self.generation}" + f" ({self.label})" * bool(self.label)
 
     @property
     def passed_cases(self) -> int:
@@ -102,4 +107,10 @@ class SuiteResult(Output):
 
 
 def passing_less(these: Iterable[CaseResult], those: Iterable[CaseResult]) -> list[str]:
-    return [str(a) for a, b in zip(these, those, strict=True) if a.passes < b.passes]
+    """An error of the provider or the grader says nothing about a generation."""
+    return [
+        str(this)
+        for this, that in zip(these, those, strict=True)
+        if this.passes < that.passes
+        and this.status not in (Status.PROVIDER_ERROR, Status.GRADER_ERROR)
+    ]

@@ -43,8 +43,9 @@ def run_suite(
     if untested := [p.id for p in package.prompts if p.id not in {c.prompt_id for c in cases}]:
         warnings.append(f"These prompts have no test: {', '.join(untested)}.")
     baseline = _baseline(staged, options.against, warnings)
-    generations = filter(None, [staged.generation, baseline])
-    sides = [GenerationResult(generation, [], Spending()) for generation in generations]
+    sides = [GenerationResult(staged.generation, None, [], Spending())]
+    if baseline:
+        sides.append(GenerationResult(baseline, options.against, [], Spending()))
     calls = Calls(backend, concurrency=options.concurrency, retry_for_ms=options.retry_for)
     trials = Trials(calls, backend.project_id, package.name, staged.generation, options.timeout)
 

@@ -88,13 +88,12 @@ class Trials:
         return Status.of_all(status for status, _ in problems), [text for _, text in problems]
 
     def _grade(self, assertion: Assertion, observed: Observed) -> Verdict:
-        provider, *model = re.split("[/:]", assertion.grader or "", maxsplit=1)
         request = self._request(
             GRADER_ID,
             self._generation,
             parameters={"rubric": assertion.value, "answer": observed.text},
-            provider=provider or None,
-            model=model[0] if model else None,
+            provider=assertion.provider,
+            model=assertion.model,
         )
         answer = self._calls.make(request, self.grading)[0].result
         grade = read_document(answer.text if answer else "", _Grade, "Its verdict")
