@@ -1,14 +1,20 @@
 """What the released version stored opens whole, and its replicas go on serving."""
 
+import os
+import re
+import subprocess
+
 import pytest
 
 from tests.support.admin import Visitor
 from tests.support.filled import KEEP, assert_all_opens
 from tests.support.provider import ANSWER
 from tests.support.server import Server
-from tests.support.site import KEY, Site
+from tests.support.site import CHECKOUT, KEY, SCRIPTS, Site
 
 pytestmark = pytest.mark.slow
+
+OPERATIONS = CHECKOUT / "docs/operations.md"
 
 
 def assert_old_ids_hold(site, provider):
@@ -79,13 +85,29 @@ def test_an_upgrade_keeps_everything_while_an_old_replica_serves(released, provi
     assert site.ok("doctor")["healthy"]
 
 
-@pytest.mark.sqlite
-def test_an_old_backup_restores(released, provider, tmp_path):
-    released.site.ok("backup", tmp_path / "backup.zip")
-    (tmp_path / "elsewhere").mkdir()
-    site = Site(tmp_path / "elsewhere")
+def restore_by_the_recipe(old, site, cluster):
+    """The released version had PostgreSQL's users dump the database and copy the root by hand."""
+    dumping = 'pg_dump -Fc -f qinglong.dump -d "$QL3_DATABASE_URL"'
+    dumping += ' && tar -C "$QL3_ROOT" -chf qinglong-root.tar .'
+    [restoring] = re.findall(r"```sh\n(set -eu.*?)```", OPERATIONS.read_text(), re.DOTALL)
+    path = {"PATH": f"{SCRIPTS}:{cluster.programs}:{os.environ['PATH']}"}
+    for script, each in [(dumping, old), (restoring, site)]:
+        subprocess.run(
+            ["sh", "-c", script], env=each.environment | path, cwd=old.folder, check=True
+        )
 
-    site.ok("restore", tmp_path / "backup.zip")
+
+def test_an_old_backup_restores(request, released, provider, tmp_path):
+    (tmp_path / "elsewhere").mkdir()
+    if released.site.database_url:
+        cluster = request.getfixturevalue("postgres")
+        cluster.sql("CREATE DATABASE from_old_backup")
+        site = Site(tmp_path / "elsewhere", cluster.url("from_old_backup"))
+        restore_by_the_recipe(released.site, site, cluster)
+    else:
+        site = Site(tmp_path / "elsewhere")
+        released.site.ok("backup", tmp_path / "backup.zip")
+        site.ok("restore", tmp_path / "backup.zip")
     site.ok("feature", "activate")
 
     assert_old_records_hold(site, released)
