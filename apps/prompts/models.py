@@ -102,6 +102,8 @@ class Run(AppendOnly):
     # The refusal, in our own words, for a replay to repeat.
     reason = models.CharField(max_length=32, null=True)
     message = models.TextField(null=True)
+    # Not stored: why the latest step to fail did so. `reason` may be that of an earlier step.
+    step_reason: str | None = None
 
     class Meta:
         constraints = [

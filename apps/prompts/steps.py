@@ -49,6 +49,7 @@ class Steps:
         """Admit the next step, and return a line about it. If there is none, raise the refusal."""
         failed = self.current.plan
         self._failures[failed.choice] = failure
+        self.current.run.step_reason = failure.reason
         if failed.request.fit and isinstance(failure, PromptTooLong):
             failure.hint = "Cutting did not help. Lower --max-output-tokens, or use a larger model."
         if self._has_fallback:

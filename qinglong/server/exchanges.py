@@ -33,8 +33,14 @@ def steps_of(run: Run) -> Iterator[FinishedStep]:
         yield FinishedStep(step.provider, step.model, step.reason, began_at_ms, step.ended_at_ms)
         began_at_ms = step.ended_at_ms
     ended_at_ms = run.finished_at_ms or now_ms()
-    outcome = run.status if run.status == RunStatus.CANCELLED else run.reason or run.status
-    yield FinishedStep(run.provider, run.model, str(outcome), began_at_ms, ended_at_ms)
+    outcome = outcome_of(run)
+    if outcome not in (RunStatus.SUCCEEDED, RunStatus.CANCELLED):
+        outcome = str(run.step_reason or outcome)
+    yield FinishedStep(run.provider, run.model, outcome, began_at_ms, ended_at_ms)
+
+
+def outcome_of(run: Run) -> str:
+    return str(run.status if run.status == RunStatus.CANCELLED else run.reason or run.status)
 
 
 def names_of(run: Run) -> dict[str, str]:

@@ -11,7 +11,7 @@ from apps.doors.rest.responses import refusal_response
 from apps.prompts.models import Run
 from qinglong.core.clock import SECOND_MS
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.server.exchanges import Exchange, names_of, steps_of
+from qinglong.server.exchanges import Exchange, names_of, outcome_of, steps_of
 
 _BUCKETS = [0.01, 0.05, 0.25, 1, 5, 15, 60, 120, 600]
 _OF_A_RUN = ["project", "prompt", "provider", "model"]
@@ -54,9 +54,9 @@ def export(request: HttpRequest) -> HttpResponse:
 
 
 def _count_run(run: Run) -> None:
-    names, steps = names_of(run), list(steps_of(run))
-    _RUNS.labels(**names, outcome=steps[-1].outcome).inc()
-    for step in steps:
+    names = names_of(run)
+    _RUNS.labels(**names, outcome=outcome_of(run)).inc()
+    for step in steps_of(run):
         _STEPS.labels(step.provider, step.model, step.outcome).inc()
         seconds = max(step.ended_at_ms - step.began_at_ms, 0) / SECOND_MS
         _STEP_SECONDS.labels(step.provider, step.model).observe(seconds)

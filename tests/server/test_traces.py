@@ -139,6 +139,9 @@ def test_a_run_is_logged_and_counted_once_and_no_caller_makes_a_label(site, serv
         server.client(service.token) as api,
         server.client("t") as scraper,
     ):
+        fallback.sends({"error": {"code": "invalid_api_key"}}, 401)
+        assert api.execute("a").json()["reason"] == "provider_overloaded"
+        fallback.answers()
         assert [api.execute(each).status_code for each in "aab"] == [200, 200, 429]
         api.execute("c", model="invented")
         api.post(f"{PROMPTS}/invented/executions", json={"parameters": {}})
@@ -146,13 +149,14 @@ def test_a_run_is_logged_and_counted_once_and_no_caller_makes_a_label(site, serv
         metrics = scraper.get("/metrics").text
 
     assert "opentelemetry" not in server.log
-    ran, replayed = (json.loads(line) for line in re.findall('.*"replayed".*', server.log))
+    _, ran, replayed = (json.loads(line) for line in re.findall('.*"replayed".*', server.log))
     names = {"project": "default", "prompt": "notes/digest", "provider": "spare", "model": "s1"}
     assert (names | {"cost_micros": 30, "output_tokens": 4}).items() <= ran.items()
     assert (replayed["replayed"], "cost_micros" in replayed) == (True, False)
     assert {
         'ql3_cost_total{model="s1",project="default",prompt="notes/digest",provider="spare"} 3e-05',
-        'ql3_steps_total{model="m1",outcome="provider_overloaded",provider="acme"} 1.0',
+        'ql3_steps_total{model="m1",outcome="provider_overloaded",provider="acme"} 2.0',
+        'ql3_steps_total{model="s1",outcome="provider_rejected",provider="spare"} 1.0',
         'ql3_steps_total{model="s1",outcome="succeeded",provider="spare"} 1.0',
         'ql3_refusals_total{project="default",reason="budget_exhausted"} 1.0',
     } <= set(metrics.splitlines())

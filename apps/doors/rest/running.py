@@ -62,7 +62,6 @@ class HttpExecution:
                 assert not isinstance(news, Run)
                 yield news
         assert isinstance(news, Result)
-        self._view.note(input_tokens=news.run.input_tokens, output_tokens=news.run.output_tokens)
         yield news
 
     def close(self) -> None:
