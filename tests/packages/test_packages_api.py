@@ -85,7 +85,7 @@ def test_if_match_lets_one_of_many_publishers_win(ci):
 def test_a_packed_file_is_checked_as_a_folder_is(site, server, ci):
     bad = {
         "is other, not notes": packed(name="other"),
-        "digest.prompt:2: The helper media": packed("MARKER\n{{media url=x}}"),
+        "digest.prompt:2: The helper shout": packed("MARKER\n{{shout x}}"),
         "cycle": packed("{{> a}}", **{"prompts/_a.prompt": "{{> a}}"}),
         "must lie under prompts/": packed(**{"prompts/../x.prompt": "Hi"}),
         "larger than": packed("x" * 2_000_000),

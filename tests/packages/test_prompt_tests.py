@@ -1,6 +1,7 @@
 """`ql3 package test` and `publish --test`."""
 
 import json
+import signal
 import threading
 
 import pytest
@@ -71,7 +72,9 @@ def ship(ci, api, folder, *, broken, mended, tests):
 
 
 def rootless(site, server):
-    ci = Site(site.folder / "ci").through(server.url, site.add_member("ci", "developer").token)
+    token = site.add_member("ci", "developer", type="api_app").token
+    site.ok("access", "grant", "ci", "developer", "--only", "notes")
+    ci = Site(site.folder / "ci").through(server.url, token)
     ci.folder.mkdir()
     return ci
 
@@ -260,6 +263,21 @@ def test_a_busy_provider_is_waited_for(site, folder, provider):
     provider.script = refuse_once
 
     site.ok("package", "test", write_tests(folder, [case("x")]))
+
+
+@pytest.mark.sqlite
+def test_an_interrupted_test_settles_its_calls_and_publishes_nothing(site, folder, provider):
+    provider.holds()
+    words = ["package", "publish", write_tests(folder, [case("x")]), "--test", "--concurrency", 1]
+    testing = site.spawn(*words)
+    provider.wait_for_calls()
+
+    testing.send_signal(signal.SIGTERM)
+    provider.release()
+
+    assert testing.finish().status == 128 + signal.SIGTERM
+    assert site.sql("SELECT status FROM prompts_run") == [("succeeded",)]
+    assert site.ok("package", "list")["packages"][0]["generation"] == 1
 
 
 @pytest.mark.sqlite

@@ -100,7 +100,6 @@ def _side_by_side(jobs: list[partial[Trial]], pace: Pace, threads: int) -> list[
             for future in futures:
                 with signals.interruptible():
                     wait([future])
-            return [future.result() for future in futures]
         except Stopped as stop:
             spinner.say("Finishing the calls in flight. Ctrl-C abandons them.")
             signal.signal(signal.SIGINT, signal.SIG_DFL)
@@ -108,6 +107,9 @@ def _side_by_side(jobs: list[partial[Trial]], pace: Pace, threads: int) -> list[
         finally:
             pace.halt()
             spinner.stop()
+    if signals.received:  # It came as the last call ended, and must still stop a publication.
+        sys.exit(Stopped(signals.received).exit_status)
+    return [future.result() for future in futures]
 
 
 def _progress(futures: list[Future[Trial]], seconds: float) -> str:
