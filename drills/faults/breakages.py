@@ -8,7 +8,7 @@ from functools import partial
 
 import psutil
 
-from tests.support.site import TEMPLATE_MARKER, json_prompt, write_package
+from drills.faults.sayings import write_generation
 
 
 class Breakages:
@@ -23,7 +23,7 @@ class Breakages:
         self.faults = [self.kill_a_worker, self.kill_both_workers, self.fill_the_disk]
         if stage.cluster:
             self.faults += [self.crash_postgresql, self.restart_postgresql]
-        self.changes = [self.revoke, self.republish, self.regrant, self.seal]
+        self.changes = [self.revoke, self.republish, self.regrant, self.seal, self.start_a_canary]
 
     def for_round(self, number):
         """Every fault has its turn before any comes again."""
@@ -69,12 +69,17 @@ class Breakages:
         self._stage.renew_token("revocable")
 
     def republish(self):
-        template = f"{TEMPLATE_MARKER} {self.done['republish']}: {{{{text}}}}"
-        folder = write_package(self._stage.folder / "package", json_prompt(template, "text"))
-        self._stage.insist("package", "publish", folder)
+        self._stage.insist("package", "publish", self._next_generation())
+
+    def start_a_canary(self):
+        self._stage.insist("package", "publish", self._next_generation(), "--label", "next")
+        self._stage.insist("package", "promote", "notes", "next", "--percent", "40")
 
     def seal(self):
         self.checkpoints.append(self._stage.insist("audit", "seal"))
+
+    def _next_generation(self):
+        return write_generation(self._stage.folder / "package", self.done.total() + 1)
 
     def _after(self, seconds, breakage):
         time.sleep(seconds)

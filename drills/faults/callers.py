@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 
 import httpx
 
+from drills.faults import sayings
 from tests.support.server import events
 
-VALUE_MARKER = "marker-of-the-value"
 TIMEOUT_MS = 2000
 THREADS = 12
 SHARES = {"steady": 55, "revocable": 35, "cron": 10}
@@ -22,6 +22,7 @@ class Send:
     request_id: str
     caller: str
     keep: bool
+    conversation: str
     replica: int = 0
     door: str = "http"
     # For a command: how long it may live.
@@ -43,7 +44,8 @@ def plan_rounds(chance, ids, ids_per_round):
     rounds = [[] for _ in range(-(-ids // ids_per_round))]
     for number in range(ids):
         [caller] = chance.choices(list(SHARES), list(SHARES.values()))
-        request = Send(f"id-{number}", caller, keep=chance.random() < 0.2)
+        conversation = chance.choice(["plain", "plain", "chat", "loop"])
+        request = Send(f"id-{number}", caller, chance.random() < 0.2, conversation)
         first, second, *later = (
             _by_some_door(chance, request) for _ in range(chance.randint(3, 4))
         )
@@ -60,7 +62,8 @@ def _by_some_door(chance, request):
     if request.caller == "cron" and chance.random() < 0.25:
         doomed = chance.random() < 0.6
         lifetime = chance.uniform(0.2, 1.5) if doomed else None
-        return replace(request, door="command", kill_after_seconds=lifetime)
+        door = chance.choice(["command", "command", "remote command"])
+        return replace(request, door=door, kill_after_seconds=lifetime)
     door = "stream" if chance.random() < 0.2 else "http"
     return replace(request, door=door, replica=chance.randrange(2))
 
@@ -89,7 +92,7 @@ class Callers:
 
     def _send(self, send):
         started_at = time.time()
-        document = (self._by_command if send.door == "command" else self._by_http)(send)
+        document = (self._by_command if "command" in send.door else self._by_http)(send)
         ended_at = time.time()
         if "reason" in document:
             self.error_texts.append(json.dumps(document))
@@ -104,6 +107,7 @@ class Callers:
         client = self._clients[send.caller, send.replica]
         client.headers["authorization"] = f"Bearer {self._stage.members[send.caller].token}"
         fields = {"parameters": {"text": _value(send)}, "timeoutMs": TIMEOUT_MS}
+        fields["messages"] = sayings.messages_for(send.conversation, self._stage.first_turn)
         fields |= {"keep": "1h"} if send.keep else {}
         with suppress(httpx.TransportError):
             if send.door == "http":
@@ -120,9 +124,12 @@ class Callers:
         site, member = self._stage.site, self._stage.members[send.caller]
         words = [*site.execute_words(send.request_id, _value(send)), *member.flags, "--json"]
         words += ["--timeout", f"{TIMEOUT_MS}ms", *(["--keep", "1h"] if send.keep else [])]
-        with site.spawn(*words, stdin=subprocess.DEVNULL) as process:
+        if send.door == "remote command":
+            site = site.through(self._stage.servers[send.replica].url, member.token)
+        messages = json.dumps(sayings.messages_for(send.conversation, self._stage.first_turn))
+        with site.spawn(*words, "--messages", "-") as process:
             try:
-                stdout, stderr = process.communicate(timeout=send.kill_after_seconds)
+                stdout, stderr = process.communicate(messages.encode(), send.kill_after_seconds)
             except subprocess.TimeoutExpired:
                 process.kill()
                 return {"reason": "command killed"}
@@ -134,4 +141,4 @@ class Callers:
 
 
 def _value(send):
-    return f"{VALUE_MARKER} {send.request_id}"
+    return f"{sayings.VALUE} {send.request_id}"

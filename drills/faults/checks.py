@@ -5,8 +5,8 @@ from collections import Counter, defaultdict
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from drills.faults.callers import VALUE_MARKER
-from drills.faults.provider import ANSWER_MARKER, WEIGHTS
+from drills.faults.provider import WEIGHTS
+from drills.faults.sayings import MARKERS
 from tests.support.provider import USAGE
 from tests.support.site import KEY, TEMPLATE_MARKER
 
@@ -155,7 +155,8 @@ def check_budgets(report, stage, runs):
     ]
     report.none("An answer cost what the provider reported, and a refusal nothing", mischarged)
     # A run whose process was killed never saw the provider's 5xx, and keeps its reservation.
-    faults = [run for run in charged if run.request_id in stage.provider.ids_that_failed_for_free()]
+    failed_for_free = stage.provider.ids_that_failed_for_free()
+    faults = [run for run in charged if run.request_id in failed_for_free]
     billed = [run for run in faults if "HTTP 5" in run.message and (run.tokens or run.cost_micros)]
     report.none("A provider's 5xx cost nothing", billed, f"{len(faults)} of them")
     busiest = max(Counter((run.caller, run.month) for run in charged).values())
@@ -189,7 +190,7 @@ def check_markers(report, stage, callers):
     logs["errors"] = "".join(stage.command_errors + callers.error_texts).encode()
     if stage.cluster:
         logs["PostgreSQL's log"] = stage.cluster.log.read_bytes()
-    secrets = [VALUE_MARKER, ANSWER_MARKER, KEY, *stage.tokens]
+    secrets = [*MARKERS, KEY, *stage.tokens]
     leaks = _holding(stored | logs, secrets) + _holding(logs, [TEMPLATE_MARKER])
     # The template is stored, so this shows that the search can find what is there.
     blind = [] if _holding(stored, [TEMPLATE_MARKER]) else ["the search finds nothing at all"]

@@ -4,15 +4,19 @@ import random
 import re
 from collections import Counter
 
-from tests.support.provider import FakeProvider, delta
+from drills.faults import sayings
+from tests.support.provider import FakeProvider, completion, delta
 from tests.support.site import KEY
-
-ANSWER_MARKER = "marker-of-the-answer"
 
 
 def _answer(exchange):
     exchange.released_within(0.02)
-    exchange.answer(ANSWER_MARKER)
+    exchange.answer(sayings.ANSWER)
+
+
+def call_a_tool(exchange):
+    said = {"reasoning_content": sayings.REASONING, "tool_calls": [sayings.TOOL_CALL]}
+    exchange.send(completion(choices=[{"message": said, "finish_reason": "tool_calls"}]))
 
 
 def _hang(exchange):
@@ -25,12 +29,12 @@ def _reset(exchange):
 
 
 def _send_garbage(exchange):
-    exchange.send(b"\xff\x00{" + ANSWER_MARKER.encode())
+    exchange.send(b"\xff\x00{" + sayings.ANSWER.encode())
 
 
 def _cut_short(exchange):
     exchange.begin()
-    exchange.event(delta(ANSWER_MARKER))
+    exchange.event(delta(sayings.ANSWER))
 
 
 def _fail(exchange):
@@ -54,13 +58,14 @@ def _reject_before_work(exchange):
 
 
 def _reject_after_work(exchange):
-    message = f"Could not finish the message: the output limit was reached. {ANSWER_MARKER}"
+    message = f"Could not finish the message: the output limit was reached. {sayings.ANSWER}"
     exchange.send({"error": {"message": message, "type": "invalid_request_error"}}, 400)
 
 
 DO_NO_WORK = {_turn_away, _be_overloaded, _reject_before_work}
 WEIGHTS = {
-    _answer: 73,
+    _answer: 58,
+    call_a_tool: 15,
     _be_overloaded: 3,
     _fail_as_a_proxy: 2,
     _reject_before_work: 2,
@@ -81,6 +86,7 @@ class UnreliableProvider(FakeProvider):
         self.record = []
         self._seed = seed
         self._weights = WEIGHTS
+        self._calls = Counter()
 
     def behaves(self):
         self._weights = {_answer: 1}
@@ -99,7 +105,8 @@ class UnreliableProvider(FakeProvider):
 
     def _act(self, exchange):
         [request_id] = re.findall(r"id-\d+", exchange.call.text)
-        chance = random.Random(f"{self._seed} {request_id} {self.calls_by_id()[request_id]}")
+        chance = random.Random(f"{self._seed} {request_id} {self._calls[request_id]}")
+        self._calls[request_id] += 1
         [move] = chance.choices(list(self._weights), list(self._weights.values()))
         self.record.append((request_id, move))
         move(exchange)

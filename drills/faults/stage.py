@@ -5,7 +5,8 @@ import tempfile
 import time
 from pathlib import Path
 
-from drills.faults.provider import UnreliableProvider
+from drills.faults import sayings
+from drills.faults.provider import UnreliableProvider, call_a_tool
 from drills.faults.small_disk import SmallDisk
 from tests.support.postgres import Cluster
 from tests.support.server import Server
@@ -79,7 +80,7 @@ class Stage:
         # The same server under a second name, so that one record holds all the work on an id.
         site.add_provider(self.provider.url, name="backup", models=["b1"])
         site.ok("provider", "fallback", "backup/b1", "acme/m2")
-        site.publish()
+        site.ok("package", "publish", sayings.write_generation(self.folder / "package", 0))
         for choice in ("acme m1", "backup b1", "acme m2"):
             site.ok("provider", "price", *choice.split(), "--input", "3", "--output", "15")
         site.ok("budget", "set", "--window", "day", "--cost", "1000")
@@ -91,6 +92,9 @@ class Stage:
             "revocable": site.add_member("revocable", "operator", type="api_app"),
             "cron": site.add_member("cron", "operator"),
         }
+        unreliable, self.provider.script = self.provider.script, call_a_tool
+        self.first_turn = site.execute(request_id="first-turn").json["result"]
+        self.provider.script = unreliable
         self.tokens = [member.token for member in self.members.values()]
 
     def _copy_with_broken_guard(self):

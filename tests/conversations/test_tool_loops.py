@@ -215,3 +215,19 @@ def test_the_loop_runs_over_http_and_remotely_but_not_in_qinglongs_form(shop, se
 
     assert answer.json["result"]["text"] == "Shipped. Shipped."
     assert "no room" in api.post(url, json={"messages": [QUESTION], **closed}).json()["message"]
+
+
+def test_a_loop_and_an_image_go_by_ollamas_own_api(shop, provider):
+    provider.pages["/api/ps"] = {"models": []}
+    call = {"function": {"name": "find_order", "arguments": ARGUMENTS[1]}}
+    provider.sends({"message": {"content": "", "tool_calls": [call]}, "done": True})
+    question = user("This?", image(IMAGE_URL))
+
+    converse(shop, [question, *answering(converse(shop, [question]).json["result"])])
+
+    assert provider.calls[1].path == "/api/chat"
+    assert provider.calls[1].body["messages"][2:] == [
+        {"role": "user", "content": "", "images": [PNG]},
+        {"role": "assistant", "content": "", "tool_calls": [call]},
+        {"role": "tool", "content": "Shipped.", "tool_name": "find_order"},
+    ]

@@ -91,3 +91,27 @@ def test_a_long_name_is_shortened_to_what_models_take(site, host):
     assert ([len(name) for name in names], len(set(names))) == ([13, 64, 64], 3)
     assert [result.is_error for result in results] == [False, False]
     assert site.sql("SELECT prompt_id FROM prompts_run ORDER BY id") == [(each,) for each in ids]
+
+
+@pytest.mark.sqlite
+def test_a_tool_has_its_real_schemas_and_takes_history(site, host, provider):
+    site.publish_dotprompt(
+        "---\ninput:\n  schema:\n    count: integer, How many\n    state?(enum): [open]\n"
+        f"output:\n  schema:\n    total: integer, {TEMPLATE_MARKER}\n---\n{{{{count}}}}{{{{state}}}}"
+    )
+    provider.answers('{"total": 3}')
+    meta = {"qinglong/messages": [{"role": "assistant", "content": "Hello. "}]}
+
+    async def session():
+        async with connected(site, host) as client:
+            [tool] = (await client.list_tools()).tools
+            return tool, await client.call_tool("notes__digest", {"count": 2}, meta=meta)
+
+    tool, result = anyio.run(session)
+
+    assert tool.input_schema["properties"] == {
+        "count": {"type": "integer", "description": "How many"},
+        "state": {"enum": ["open", None]},
+    }
+    assert tool.output_schema["properties"] == {"total": {"type": "integer"}}
+    assert (result.structured_content, provider.calls[0].text) == ({"total": 3}, "Hello. 2")

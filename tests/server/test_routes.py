@@ -112,9 +112,13 @@ def test_malformed_requests_are_refused_by_name_and_audited(site, api, provider)
         (api.post(EXECUTIONS, content=b"{}"), 415, "unsupported_content_type"),
         (api.post(EXECUTIONS, content=b"{", headers=as_json), 400, "invalid_json"),
         (api.post(EXECUTIONS, content=b"[" * 500_000, headers=as_json), 400, "invalid_json"),
-        (api.post(EXECUTIONS, content=b" " * 4_200_000, headers=as_json), 413, "request_too_large"),
         (
-            api.post(EXECUTIONS, content=iter([b" " * 4_200_000]), headers=as_json),
+            api.post(EXECUTIONS, content=b" " * 25_200_000, headers=as_json),
+            413,
+            "request_too_large",
+        ),
+        (
+            api.post(EXECUTIONS, content=iter([b" " * 25_200_000]), headers=as_json),
             413,
             "request_too_large",
         ),

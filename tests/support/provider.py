@@ -31,7 +31,8 @@ class Received:
 
     @property
     def text(self):
-        return "".join(message["content"] for message in self.body["messages"])
+        contents = (message["content"] for message in self.body["messages"])
+        return "".join(each if isinstance(each, str) else json.dumps(each) for each in contents)
 
 
 class Exchange(BaseHTTPRequestHandler):
