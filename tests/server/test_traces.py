@@ -132,6 +132,15 @@ def test_a_silent_collector_delays_no_call_and_a_cut_stream_is_an_error(
     ]
 
 
+def test_a_setting_that_the_sdk_refuses_does_not_stop_the_server(bare_site, collector):
+    settings = {
+        "OTEL_EXPORTER_OTLP_ENDPOINT": collector.url,
+        "OTEL_SPAN_ATTRIBUTE_COUNT_LIMIT": "x",
+    }
+    with Server(bare_site, **settings) as server:
+        assert "Traces are off" in server.log
+
+
 def test_a_run_is_logged_and_counted_once_and_no_caller_makes_a_label(site, service, fallback):
     site.ok("budget", "set", "--window", "month", "--calls", 1)
     with (

@@ -22,15 +22,15 @@ def set_up_tracing() -> "Tracing | None":
             "http/protobuf, and name the collector's HTTP port, usually 4318."
         )
         return None
-    try:
-        from qinglong.server.traces.spans import Tracing
-    except ModuleNotFoundError:
-        logger.warning('Traces are off: they need an extra. In the checkout: pip install ".[otel]"')
-        return None
     # The SDK reads the environment alone, and the root's .env may hold these too.
     os.environ.update({name: env.ENVIRON[name] for name in env.ENVIRON if name.startswith("OTEL_")})
     try:
+        from qinglong.server.traces.spans import Tracing
+
         tracing = Tracing()
+    except ModuleNotFoundError:
+        logger.warning("Traces are off: install the extra. In the checkout: pip install '.[otel]'")
+        return None
     except ValueError:
         # Not its text, which may quote a header that holds the collector's key.
         logger.warning("Traces are off: an OTEL_* variable has a value that the SDK refuses.")
