@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import msgspec
 from django.db import IntegrityError, transaction
-from django.db.models import Exists, Max, OuterRef
+from django.db.models import Exists, Max, OuterRef, QuerySet
 
 from apps.audit.models import Checkpoint, SealedRow, SecurityAudit
 from qinglong.core.clock import DAY_MS, now_ms
@@ -66,6 +66,11 @@ def seal_rows() -> Checkpoint | None:
                     raise
 
 
+def first_unsealed_id() -> int | None:
+    unsealed = _unsealed_rows(_sealed_without_gaps_through())
+    return unsealed.values_list("id", flat=True).first()
+
+
 def digest_of(checkpoint: Checkpoint, entries: Sequence[Entry]) -> str:
     return hashlib.sha256(msgspec.json.encode([_facts(checkpoint), entries])).hexdigest()
 
@@ -83,10 +88,14 @@ def _sealed_without_gaps_through() -> int:
     return settled.order_by("number").values_list("last_row_id", flat=True).last() or 0
 
 
-def _unsealed(after_id: int, newest_id: int) -> list[Entry]:
+def _unsealed_rows(after_id: int) -> QuerySet[SecurityAudit]:
     sealed = SealedRow.objects.filter(row_id=OuterRef("id"), row_id__gt=after_id)
-    rows = SecurityAudit.objects.filter(~Exists(sealed), id__gt=after_id, id__lte=newest_id)
-    batch = rows.order_by("id").values_list("id", "mac")[:ROWS_PER_CHECKPOINT]
+    return SecurityAudit.objects.filter(~Exists(sealed), id__gt=after_id).order_by("id")
+
+
+def _unsealed(after_id: int, newest_id: int) -> list[Entry]:
+    rows = _unsealed_rows(after_id).filter(id__lte=newest_id)
+    batch = rows.values_list("id", "mac")[:ROWS_PER_CHECKPOINT]
     return [(row_id, mac[: SealedRow.MAC_LENGTH]) for row_id, mac in batch]
 
 

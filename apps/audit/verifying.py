@@ -1,19 +1,22 @@
-"""Tampering the first audit row that was changed, forged or removed."""
+"""Finding the first audit row that was changed, forged or removed."""
 
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from operator import itemgetter
 from types import SimpleNamespace
-from typing import Any, Literal, cast
+from typing import Any, Literal, NamedTuple, cast
 
 import msgspec
 from django.db.models import Count, Exists, Max, OuterRef, QuerySet, Subquery, TextField
 from django.db.models.functions import Cast
+from msgspec import UNSET, UnsetType
 
-from apps.audit.models import Checkpoint, SealedRow, SecurityAudit
+from apps.audit.markers import last_marker
+from apps.audit.models import Checkpoint, PruneMarker, SealedRow, SecurityAudit
 from apps.audit.recording import SIGNED_COLUMNS, mac_of
-from apps.audit.sealing import ROWS_PER_CHECKPOINT, KeptCheckpoint, digest_of, is_authentic
+from apps.audit.sealing import ROWS_PER_CHECKPOINT, Entry, KeptCheckpoint, digest_of, is_authentic
 from qinglong.core.batches import batches_by_key
+from qinglong.core.clock import format_time
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import invalid
 
@@ -32,6 +35,14 @@ class Verdict(msgspec.Struct, rename="camel"):
     sealed_rows: int = 0
     checkpoints: int = 0
     finding: Tampering | None = None
+    pruned_before: str | UnsetType = UNSET
+
+
+class SealedBatch(NamedTuple):
+    checkpoint: Checkpoint
+    entries: list[Entry]
+    # Those of its rows that are to be pruned, by column.
+    rows: list[dict[str, Any]]
 
 
 def verify_trail(kept: Sequence[KeptCheckpoint] = ()) -> Verdict:
@@ -39,8 +50,12 @@ def verify_trail(kept: Sequence[KeptCheckpoint] = ()) -> Verdict:
     keyring, verdict = KeyringFile.AUDIT.read(), Verdict()
     if any(each.installation_id != keyring.installation_id for each in kept):
         raise invalid("That checkpoint is of another installation.")
+    marker = last_marker(keyring)
+    if marker.number:
+        verdict.pruned_before = format_time(marker.before_ms)
     findings = [
-        _check_chain(keyring, verdict),
+        check_markers(marker),
+        _check_chain(keyring, marker, verdict),
         _check_macs(keyring, verdict),
         _find_copy(),
         _find_orphan(),
@@ -50,31 +65,76 @@ def verify_trail(kept: Sequence[KeptCheckpoint] = ()) -> Verdict:
     return verdict
 
 
+def check_markers(last_authentic: PruneMarker) -> Tampering | None:
+    numbers = PruneMarker.objects.values_list("number", flat=True)
+    row_id = last_authentic.through_row_id + 1
+    if forged := numbers.filter(number__gt=last_authentic.number).first():
+        return Tampering("forged", row_id, f"The marker of prune {forged} was forged or changed.")
+    if numbers.count() < last_authentic.number:
+        return Tampering("removed", row_id, "The marker of an earlier prune was removed.")
+    return None
+
+
+def read_batch(checkpoint: Checkpoint, through_row_id: int) -> SealedBatch:
+    sealed = SealedRow.objects.filter(checkpoint_number=checkpoint.number).order_by("row_id")
+    rows = _row_values().filter(id__in=sealed.filter(row_id__lte=through_row_id).values("row_id"))
+    entries = list(sealed.values_list("row_id", "mac_prefix"))
+    return SealedBatch(checkpoint, entries, [_with_event_id(row) for row in rows.order_by("id")])
+
+
+def check_batch(batch: SealedBatch, previous: PruneMarker, marker: PruneMarker) -> Tampering | None:
+    """It must hold, unchanged, each row that `marker` covers and `previous` did not."""
+    keyring, (checkpoint, entries, rows) = KeyringFile.AUDIT.read(), batch
+    first_row_id, number = entries[0][0] if entries else checkpoint.last_row_id, checkpoint.number
+    if not is_authentic(checkpoint, keyring):
+        return _broken(first_row_id, f"Checkpoint {number} was changed or forged")
+    if changed := next((row["id"] for row in rows if not _is_valid(row, keyring)), None):
+        return Tampering("changed", changed, f"Row {changed} does not match its MAC.")
+    excused = {
+        row_id
+        for row_id, _ in entries
+        if previous.covers(row_id, number) or not marker.covers(row_id, number)
+    }
+    macs = {row["id"]: row["mac"] for row in rows}
+    return _compare_with_seal(checkpoint, entries, macs, excused, first_row_id)
+
+
 def has_valid_mac(row: SecurityAudit, keyring: Keyring) -> bool:
     return str(row.mac_key_id) in keyring.keys and row.mac == mac_of(row, keyring)
 
 
-def _check_macs(keyring: Keyring, verdict: Verdict) -> Tampering | None:
+def _is_valid(row: dict[str, Any], keyring: Keyring) -> bool:
+    return has_valid_mac(cast(SecurityAudit, SimpleNamespace(**row)), keyring)
+
+
+def _row_values() -> QuerySet[Any, Any]:
     # The event id is read as text, since SQLite lets an intruder store anything there.
     columns = [name for name in SIGNED_COLUMNS if name != "event_id"]
-    rows = SecurityAudit.objects.values(
-        "id", "mac_key_id", "mac", *columns, event=Cast("event_id", TextField())
-    )
-    for values in _in_order(rows, "id"):
-        row = SimpleNamespace(event_id=_as_uuid(values["event"]), **values)
-        if has_valid_mac(cast(SecurityAudit, row), keyring):
+    rows: QuerySet[Any, Any] = SecurityAudit.objects.annotate(event=Cast("event_id", TextField()))
+    return rows.values("id", "event", *columns, "mac_key_id", "mac")
+
+
+def _with_event_id(row: dict[str, Any]) -> dict[str, Any]:
+    row["event_id"] = _as_uuid(row.pop("event"))
+    return row
+
+
+def _check_macs(keyring: Keyring, verdict: Verdict) -> Tampering | None:
+    for row in _in_order(_row_values(), "id"):
+        row_id = row["id"]
+        if _is_valid(_with_event_id(row), keyring):
             verdict.rows += 1
-        elif str(row.mac_key_id) not in keyring.keys:
-            return Tampering("forged", row.id, f"Row {row.id} names a key that this root lacks.")
-        elif SealedRow.objects.filter(row_id=row.id).exists():
-            return Tampering("changed", row.id, f"Row {row.id} does not match its MAC.")
+        elif str(row["mac_key_id"]) not in keyring.keys:
+            return Tampering("forged", row_id, f"Row {row_id} names a key that this root lacks.")
+        elif SealedRow.objects.filter(row_id=row_id).exists():
+            return Tampering("changed", row_id, f"Row {row_id} does not match its MAC.")
         else:
-            message = f"Row {row.id} does not match its MAC: it was forged, or changed unsealed."
-            return Tampering("forged", row.id, message)
+            message = f"Row {row_id} does not match its MAC: it was forged, or changed unsealed."
+            return Tampering("forged", row_id, message)
     return None
 
 
-def _check_chain(keyring: Keyring, verdict: Verdict) -> Tampering | None:
+def _check_chain(keyring: Keyring, marker: PruneMarker, verdict: Verdict) -> Tampering | None:
     previous_digest, next_row_id = None, 1
     for values in _in_order(Checkpoint.objects.values(), "number"):
         checkpoint, expected = Checkpoint(**values), verdict.checkpoints + 1
@@ -82,24 +142,45 @@ def _check_chain(keyring: Keyring, verdict: Verdict) -> Tampering | None:
             return _broken(next_row_id, f"Checkpoint {expected} was removed")
         if not is_authentic(checkpoint, keyring) or checkpoint.previous_digest != previous_digest:
             return _broken(next_row_id, f"Checkpoint {checkpoint.number} was changed or forged")
-        if finding := _check_rows_of(checkpoint, next_row_id):
+        is_pruned = marker.covers(checkpoint.last_row_id, checkpoint.number)
+        if not is_pruned and (finding := _check_rows_of(checkpoint, marker, next_row_id, verdict)):
             return finding
         previous_digest, next_row_id = checkpoint.digest, checkpoint.last_row_id + 1
-        verdict.checkpoints, verdict.sealed_rows = expected, checkpoint.total_rows
+        verdict.checkpoints = expected
+    if verdict.checkpoints < marker.through_checkpoint:
+        return _broken(next_row_id, f"Checkpoint {verdict.checkpoints + 1} was removed")
     return None
 
 
-def _check_rows_of(checkpoint: Checkpoint, first_row_id: int) -> Tampering | None:
+def _check_rows_of(
+    checkpoint: Checkpoint, marker: PruneMarker, first_row_id: int, verdict: Verdict
+) -> Tampering | None:
     stored_mac = Subquery(SecurityAudit.objects.filter(id=OuterRef("row_id")).values("mac"))
     sealed = SealedRow.objects.filter(checkpoint_number=checkpoint.number).order_by("row_id")
-    entries = list(sealed.values_list("row_id", "mac_prefix", stored_mac))
+    found = list(sealed.values_list("row_id", "mac_prefix", stored_mac))
+    macs = {row_id: mac for row_id, _, mac in found if mac is not None}
+    excused = {row_id for row_id, _, _ in found if marker.covers(row_id, checkpoint.number)}
+    entries = [each[:2] for each in found]
+    finding = _compare_with_seal(checkpoint, entries, macs, excused, first_row_id)
+    verdict.sealed_rows += 0 if finding else len(macs)
+    return finding
+
+
+def _compare_with_seal(
+    checkpoint: Checkpoint,
+    entries: Sequence[Entry],
+    macs: Mapping[int, str],
+    excused: Collection[int],
+    first_row_id: int,
+) -> Tampering | None:
+    """`macs` are those of the rows that exist. The `excused` need not."""
     name = f"checkpoint {checkpoint.number}"
-    if digest_of(checkpoint, [entry[:2] for entry in entries]) != checkpoint.digest:
+    if digest_of(checkpoint, entries) != checkpoint.digest:
         return _broken(first_row_id, f"Rows were taken out of {name}, or put into it")
-    for row_id, mac_prefix, mac in entries:
-        if mac is None:
+    for row_id, mac_prefix in entries:
+        if row_id not in macs and row_id not in excused:
             return Tampering("removed", row_id, f"Row {row_id} was removed after {name} sealed it.")
-        if mac[: SealedRow.MAC_LENGTH] != mac_prefix:
+        if macs.get(row_id, mac_prefix)[: SealedRow.MAC_LENGTH] != mac_prefix:
             return Tampering("changed", row_id, f"Row {row_id} is not the one that {name} sealed.")
     return None
 

@@ -106,8 +106,8 @@ def totalled_until_ms() -> int:
 
 def nth_admission_ms(span: Span, place: int = 0) -> int | None:
     """When the span's first run was admitted, or a later one, in any project."""
-    times = _runs_in(span).order_by("id").values_list("admitted_at_ms", flat=True)
-    return times[place:].first()
+    run_id = _runs_in(span).order_by("id").values_list("id", flat=True)[place:].first()
+    return Run.admission_ms_of(run_id) if run_id else None
 
 
 def total_runs(*, max_steps: int | None = None) -> None:
@@ -135,8 +135,8 @@ def finalize_totals(until_ms: int, *, cuts_ms: Iterable[int]) -> None:
 
     No span will reach across one of `cuts_ms`.
     """
-    ends_ms = sorted({until_ms, *(each for each in cuts_ms if each < until_ms)})
-    for at_ms in ends_ms:
+    forget_totals_of_another_zone()
+    for at_ms in sorted({until_ms, *(each for each in cuts_ms if each < until_ms)}):
         while not _finalize(at_ms):
             pass
 

@@ -91,6 +91,14 @@ def seal(options: Namespace, backend: Backend) -> Report:
         metavar="FILE",
         help="what `seal` printed earlier; shows whether the trail was cut or rewritten since",
     ),
+    argument(
+        "--archive",
+        type=Path,
+        nargs="+",
+        action="extend",
+        metavar="FILE",
+        help="what `ql3 prune` wrote; checks that too",
+    ),
 )
 def verify(options: Namespace, backend: Backend) -> Report:
     """Check every row and checkpoint, and name the first row that was tampered with."""
@@ -98,12 +106,20 @@ def verify(options: Namespace, backend: Backend) -> Report:
     from apps.review import seals
 
     kept = [seals.read_checkpoint(path) for path in options.checkpoint or []]
-    verdict = seals.verify(caller=caller, kept=kept)
+    verdict, archives = seals.verify(caller=caller, kept=kept, archives=options.archive or [])
     document = {"intact": verdict.finding is None, **msgspec.to_builtins(verdict)}
+    if archives:
+        document["archives"] = archives
     if verdict.finding:
         return Report(document, f"The trail is NOT intact. {verdict.finding.message}", Exit.REFUSED)
     counts = f"{verdict.rows:,} rows, {verdict.sealed_rows:,} of them sealed"
-    return Report(document, f"The trail is intact: {counts}.")
+    lines = [f"The trail is intact: {counts}."]
+    if verdict.pruned_before:
+        lines.append(f"What came before {verdict.pruned_before} was pruned.")
+    lines += [
+        f"{each.file} is intact: {each.rows:,} rows, {each.runs:,} runs." for each in archives
+    ]
+    return Report(document, "\n".join(lines))
 
 
 def _holder(name: str | None) -> str | None:

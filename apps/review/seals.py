@@ -6,6 +6,8 @@ from pathlib import Path
 from apps.access.callers import Caller
 from apps.access.guard import Action
 from apps.access.roles import Permission
+from apps.audit.archives import ArchiveVerdict, verify_archive
+from apps.audit.models import PruneMarker
 from apps.audit.sealing import KeptCheckpoint, seal_rows
 from apps.audit.verifying import Verdict, verify_trail
 from apps.prompts.totals import forget_totals_of_another_zone, total_runs
@@ -28,12 +30,20 @@ def seal(*, caller: Caller) -> KeptCheckpoint:
     return KeptCheckpoint.of(checkpoint)
 
 
-def verify(*, caller: Caller, kept: Sequence[KeptCheckpoint]) -> Verdict:
+def verify(
+    *, caller: Caller, kept: Sequence[KeptCheckpoint], archives: Sequence[Path]
+) -> tuple[Verdict, list[ArchiveVerdict]]:
+    """An archive's finding becomes the verdict's, if that has none."""
     action = Action(caller, "audit.verify", None, Permission.INSTALLATION_MANAGE)
     with action.reading():
-        verdict = _verify_across_rotations(kept)
+        checked = [verify_archive(path) for path in archives]
+        verdict = _verify_across_changes([*kept, *(each for _, some in checked for each in some)])
         action.detail = verdict.finding.message if verdict.finding else INTACT
-    return verdict
+    of_archives = [each for each, _ in checked]
+    verdict.finding = verdict.finding or next(
+        (each.finding for each in of_archives if each.finding), None
+    )
+    return verdict, of_archives
 
 
 def read_checkpoint(path: Path) -> KeptCheckpoint:
@@ -42,10 +52,10 @@ def read_checkpoint(path: Path) -> KeptCheckpoint:
         return read_document(file.read(MAX_CHECKPOINT_BYTES), KeptCheckpoint, what)
 
 
-def _verify_across_rotations(kept: Sequence[KeptCheckpoint]) -> Verdict:
-    """A row under a key that came after verifying began would look forged."""
+def _verify_across_changes(kept: Sequence[KeptCheckpoint]) -> Verdict:
+    """A row under a key that came meanwhile would look forged, and a pruned one removed."""
     while True:
-        keyring = KeyringFile.AUDIT.read()
+        before = KeyringFile.AUDIT.read(), PruneMarker.objects.count()
         verdict = verify_trail(kept)
-        if verdict.finding is None or KeyringFile.AUDIT.read() == keyring:
+        if not verdict.finding or (KeyringFile.AUDIT.read(), PruneMarker.objects.count()) == before:
             return verdict

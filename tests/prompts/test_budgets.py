@@ -231,3 +231,19 @@ def test_a_budget_for_one_caller_holds_for_them_alone(site):
     ]
     assert site.ok("budget", "clear", "--caller", "member") == {"cleared": 1}
     assert site.execute(*member.flags, request_id="a1").status == 0
+
+
+def test_a_budget_with_room_left_shows_what_it_refused_and_what_is_reserved(site, provider):
+    site.ok("budget", "set", "--window", "day", "--calls", 100)
+    site.ok("budget", "set", "--window", "month", "--tokens", 8000)
+    provider.holds()
+    command = site.spawn(*site.execute_words())
+    provider.wait_for_calls()
+
+    assert site.execute(request_id="second").reason == "budget_exhausted"
+    day, month = site.ok("budget", "show")["budgets"]
+    command.kill()
+    command.finish()
+
+    assert (day["refusals"], day["lastRefusedAt"], month["refusals"]) == (0, None, 1)
+    assert 4096 < month["reserved"]["tokens"] == month["used"]["tokens"] < 8000

@@ -27,6 +27,11 @@ def test_the_list_is_newest_first_and_can_be_narrowed(site, li):
     narrowed = {
         "": "dcba",
         "--failed": "d",
+        "--status succeeded --generation 2": "cb",
+        "--reason outcome_unknown": "d",
+        "--model m2": "b",
+        "--provider acme --model acme/m1": "dca",
+        "--target other": "b",
         "--caller owner": "ba",
         "--target notes/other": "b",
         "--target notes --limit 3": "dcb",

@@ -1,6 +1,6 @@
 """Weeks of made-up traffic, written straight into the active InProcessSite's database.
 
-The audit rows carry true MACs. Each admitted execution has its run.
+The audit rows carry true MACs. Each admitted execution has its run, and that its receipts.
 """
 
 import random
@@ -15,9 +15,10 @@ from apps.audit.models import SecurityAudit
 from apps.audit.recording import SIGNED_COLUMNS, mac_of
 from apps.packages.models import Head
 from apps.packages.publications import open_publication
-from apps.prompts.models import Run
+from apps.prompts.models import Receipt, Run
 from qinglong.core.clock import DAY_MS, HOUR_MS, now_ms
 from qinglong.core.keyrings import KeyringFile
+from qinglong.core.triggers import install_triggers
 
 DAYS = 29
 # Makes this many requests, evenly spread, however long the history is.
@@ -30,7 +31,19 @@ def write_history(count, *, seed=1):
     while batch := list(islice(events, 20_000)):
         with transaction.atomic():
             _insert(SecurityAudit, [row for row, _ in batch])
-            _insert(Run, [run for _, run in batch if run])
+            runs = [run for _, run in batch if run]
+            _insert(Run, runs)
+            _insert(Receipt, [each for run in runs for each in _receipts(run)])
+
+
+def backdate_trail(site):
+    """Date the rows so far before any made-up history, since pruning stops at a young one."""
+    site.drop_triggers("audit_securityaudit")
+    for row in SecurityAudit.objects.all():
+        row.occurred_at_ms -= (DAYS + 1) * DAY_MS
+        row.mac = mac_of(row, KeyringFile.AUDIT.read())
+        row.save()
+    install_triggers()
 
 
 def _events(count, chance):
@@ -48,15 +61,13 @@ def _events(count, chance):
         token = chance.choice(tokens)
         prompt = chance.choice(prompts[token.project_id])
         row = _row(chance, token, at_ms, f"{prompt[1]}/{prompt[2]}")
-        run = None
         if number % (count // RARE_ROWS) == 0:
             row |= {"subject_id": RARE_SUBJECT, "operation_id": "prompt.read"}
             row |= {"outcome": "allowed", "reasons": "role_grant"}
-        elif (row["operation_id"], row["outcome"]) == ("prompt.execute", "allowed"):
-            run = _run(chance, token, row, *prompt)
         row["mac_key_id"] = keyring.active
         row["mac"] = mac_of(SimpleNamespace(**row), keyring)
-        yield row, run
+        is_admitted = (row["operation_id"], row["outcome"]) == ("prompt.execute", "allowed")
+        yield row, _run(chance, token, row, *prompt) if is_admitted else None
 
 
 def _row(chance, token, at_ms, target):
@@ -72,7 +83,7 @@ def _row(chance, token, at_ms, target):
     )
     return dict.fromkeys(SIGNED_COLUMNS) | {
         "event_id": uuid.UUID(int=chance.getrandbits(128), version=4),
-        "request_id": f"job-{chance.getrandbits(48):012x}",
+        "request_id": str(uuid.UUID(int=chance.getrandbits(128), version=4)),
         "operation_id": operation,
         "project_id": token.project_id,
         "subject_type": token.identity.type,
@@ -105,8 +116,8 @@ def _run(chance, token, row, publication_id, package_name, prompt_id):
         "provider": "acme",
         "model": "m1",
         "digest_key_id": 1,
-        "request_digest": "",
-        "plan_digest": "",
+        "request_digest": row["mac"],
+        "plan_digest": row["mac"][::-1],
         "admitted_at_ms": at_ms,
         "deadline_at_ms": at_ms + 120_000,
         "finished_at_ms": at_ms + chance.randrange(400, 4000),
@@ -119,6 +130,12 @@ def _run(chance, token, row, publication_id, package_name, prompt_id):
         "charged_tokens": 0 if failed else sent + received,
         "cost_micros": None if failed else sent + 4 * received,
     }
+
+
+def _receipts(run):
+    """Their digests have the right size, and no more."""
+    for kind, at in {"admission": "admitted_at_ms", "finalization": "finished_at_ms"}.items():
+        yield {"run_id": run["id"], "kind": kind, "at_ms": run[at], "digest": run["plan_digest"]}
 
 
 def _insert(model, rows):

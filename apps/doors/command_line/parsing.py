@@ -50,6 +50,7 @@ COMMANDS = {
         on_host="installation.commands.backup",
     ),
     "restore": Group("Make a root from a backup", on_host="installation.commands.restore"),
+    "prune": Group("Move old history out of the database", on_host="installation.commands.prune"),
     "doctor": Group(
         "Find what is wrong, and say how to fix it", on_host="installation.commands.doctor"
     ),

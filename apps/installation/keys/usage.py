@@ -7,7 +7,7 @@ from django.db.models import QuerySet
 
 from apps.access.credentials import live_credentials
 from apps.access.models import Enrolment
-from apps.audit.models import SecurityAudit
+from apps.audit.models import Checkpoint, PruneMarker, SecurityAudit
 from apps.installation.keys.columns import columns_under
 from apps.prompts.models import Run
 from qinglong.core.keyrings import KeyringFile
@@ -35,7 +35,8 @@ def numbers_in_use(file: KeyringFile) -> set[int]:
         case KeyringFile.PEPPERS:
             return _distinct(live_credentials(), "pepper_id")
         case KeyringFile.AUDIT:
-            return _distinct(SecurityAudit.objects.all(), "mac_key_id")
+            signed = (SecurityAudit, Checkpoint, PruneMarker)
+            return set().union(*(_distinct(each.objects.all(), "mac_key_id") for each in signed))
         case KeyringFile.DIGESTS:
             runs, enrolments = Run.objects.all(), Enrolment.objects.all()
             return _distinct(runs, "digest_key_id") | _distinct(enrolments, "digest_key_id")

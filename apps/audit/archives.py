@@ -1,0 +1,159 @@
+"""The file in which pruning leaves history: one JSON object a line, whose one key is its kind.
+
+An `archive` line comes first. Each `checkpoint` is followed by its `auditRow`s, and then come the
+`run`s. The last line is the `marker`, whose MAC covers a digest of all the others.
+"""
+
+import codecs
+import gzip
+import hashlib
+import zlib
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager, nullcontext, suppress
+from functools import partial
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from apps.audit.markers import is_signed, sign
+from apps.audit.models import Checkpoint, PruneMarker
+from apps.audit.sealing import KeptCheckpoint
+from apps.audit.verifying import SealedBatch, Tampering, check_batch
+from qinglong.core.files import created_file, drafted, file_errors
+from qinglong.core.keyrings import KeyringFile
+from qinglong.core.refusals import Reason, invalid
+
+SCHEMA = "qinglong/prune-archive@v1"
+# A checkpoint's line is the longest, with about 100 kB.
+_MAX_LINE_BYTES = 1024 * 1024
+
+
+class Header(msgspec.Struct):
+    schema: str
+    installation_id: str
+    # What the prune before had covered, and so is in an earlier archive.
+    after_row_id: int
+    after_checkpoint: int
+
+
+class ArchiveVerdict(msgspec.Struct, rename="camel"):
+    file: str
+    rows: int = 0
+    runs: int = 0
+    finding: Tampering | None = None
+
+
+class ArchiveWriter:
+    def __init__(self, file: IO[bytes] | gzip.GzipFile) -> None:
+        self._file = file
+        self.digest = hashlib.sha256()
+
+    def add_sealed(self, batch: SealedBatch) -> None:
+        self.add("checkpoint", [_columns(batch.checkpoint) | {"entries": batch.entries}])
+        self.add("auditRow", batch.rows)
+
+    def add(self, kind: str, records: Iterable[object]) -> None:
+        lines = msgspec.json.Encoder().encode_lines([{kind: each} for each in records])
+        self.digest.update(lines)
+        self._file.write(lines)
+
+
+@contextmanager
+def writing_archive(
+    path: Path, previous: PruneMarker, marker: PruneMarker
+) -> Iterator[ArchiveWriter]:
+    """When the block ends, the marker is signed and the whole file is on the disk."""
+    installation_id = KeyringFile.AUDIT.read().installation_id
+    header = Header(SCHEMA, installation_id, previous.through_row_id, previous.through_checkpoint)
+    with (
+        file_errors(path, what="The archive", verb="written"),
+        drafted(path) as draft,
+        created_file(draft, mode=0o600) as file,
+        gzip.GzipFile("", "wb", 1, file) if path.suffix == ".gz" else nullcontext(file) as stream,
+    ):
+        archive = ArchiveWriter(stream)
+        archive.add("archive", [header])
+        yield archive
+        marker.archive_digest = archive.digest.hexdigest()
+        sign(marker, KeyringFile.AUDIT.read())
+        archive.add("marker", [_columns(marker)])
+
+
+def marker_of(path: Path) -> PruneMarker | None:
+    """None unless the archive is whole, and as this installation wrote it."""
+    digest, last = hashlib.sha256(), b""
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError, KeyError, TypeError):
+        for line in _lines(path):
+            digest.update(last)
+            last = line
+        marker = PruneMarker(**msgspec.json.decode(last)["marker"])
+        is_whole = marker.archive_digest == digest.hexdigest()
+        return marker if is_whole and is_signed(marker, KeyringFile.AUDIT.read()) else None
+    return None
+
+
+def verify_archive(path: Path) -> tuple[ArchiveVerdict, list[KeptCheckpoint]]:
+    """Also return its checkpoints, which the database's chain must still hold."""
+    header, verdict = _header_of(path), ArchiveVerdict(str(path))
+    if (marker := marker_of(path)) is None:
+        message = f"The archive {path.name} was changed or cut short."
+        verdict.finding = Tampering("changed", header.after_row_id + 1, message)
+        return verdict, []
+    previous = PruneMarker(
+        through_row_id=header.after_row_id, through_checkpoint=header.after_checkpoint
+    )
+    checkpoints = []
+    for batch in _batches(path, verdict):
+        checkpoints.append(KeptCheckpoint.of(batch.checkpoint))
+        if finding := check_batch(batch, previous, marker):
+            message = f"In the archive {path.name}: {finding.message}"
+            verdict.finding = Tampering(finding.kind, finding.row_id, message)
+            break
+    return verdict, checkpoints
+
+
+def _header_of(path: Path) -> Header:
+    header = None
+    with suppress(EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError):
+        first = next(_lines(path), b"")
+        header = msgspec.json.decode(first, type=dict[str, Header]).get("archive")
+    if header is None or header.schema != SCHEMA:
+        raise invalid(f"{path.name} is not an archive as `ql3 prune` wrote it.")
+    if header.installation_id != KeyringFile.AUDIT.read().installation_id:
+        raise invalid(f"The archive {path.name} is of another installation.")
+    return header
+
+
+def _batches(path: Path, verdict: ArchiveVerdict) -> Iterator[SealedBatch]:
+    """Count the rows and runs on the way."""
+    batch = None
+    for line in _lines(path):
+        [(kind, record)] = msgspec.json.decode(line).items()
+        if kind == "auditRow" and batch:
+            batch.rows.append(record)
+            verdict.rows += 1
+            continue
+        if batch:
+            yield batch
+            batch = None
+        if kind == "checkpoint":
+            entries = record.pop("entries")
+            batch = SealedBatch(Checkpoint(**record), entries, [])
+        verdict.runs += kind == "run"
+
+
+def _lines(path: Path) -> Iterator[bytes]:
+    """As they were written, though the file was unpacked or saved with other line ends."""
+    what = f"The archive {path.name}"
+    with ExitStack() as opened:
+        with file_errors(path, what=what, reason=Reason.INVALID_REQUEST):
+            file = opened.enter_context(path.open("rb"))
+            stream = gzip.GzipFile(fileobj=file) if file.peek(2)[:2] == b"\x1f\x8b" else file
+        for line in iter(partial(stream.readline, _MAX_LINE_BYTES), b""):
+            if content := line.removeprefix(codecs.BOM_UTF8).strip():
+                yield content + b"\n"
+
+
+def _columns(row: Checkpoint | PruneMarker) -> dict[str, Any]:
+    return {field.attname: getattr(row, field.attname) for field in row._meta.fields}

@@ -1,0 +1,1 @@
+"""Removing old history, and keeping what the promises need of it."""

@@ -1,0 +1,89 @@
+"""Deleting what a marker covers, in short transactions. After a kill, calling again goes on."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import NamedTuple
+from uuid import UUID
+
+from django.db import connection
+from django.db.models import Min, OuterRef, Q, Subquery
+
+from apps.audit.models import Checkpoint, PruneMarker, SealedRow, SecurityAudit
+from apps.prompts.keeping import erase_all_expired
+from apps.prompts.models import Forgiveness, KeptAnswer, PrunedRequest, Receipt, Run
+from qinglong.core.batches import batches_by_key
+from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.database import durable_transaction
+from qinglong.core.refusals import Spent
+
+RUNS_PER_TRANSACTION = 500
+# A budget takes a forgiven run out of its window, and no window is longer.
+_LONGEST_WINDOW_MS = 32 * DAY_MS
+
+
+class Deleted(NamedTuple):
+    runs: int = 0
+    rows: int = 0
+
+
+def delete_covered(marker: PruneMarker) -> Deleted:
+    return Deleted(_delete_runs(marker), _delete_rows(marker)) if marker.number else Deleted()
+
+
+def _delete_runs(marker: PruneMarker) -> int:
+    erase_all_expired(KeptAnswer.objects.all())
+    ids = Run.objects.filter(id__lt=marker.before_run_id).values_list("id", flat=True)
+    batches = batches_by_key(ids, "id", RUNS_PER_TRANSACTION, lambda run_id: run_id)
+    return sum(_delete_runs_between(marker, batch[0], batch[-1]) for batch in batches)
+
+
+def _delete_runs_between(marker: PruneMarker, first_id: UUID, last_id: UUID) -> int:
+    within = Q(run_id__gte=first_id, run_id__lte=last_id)
+    recent = Q(run_id__gte=Run.first_id_at(now_ms() - _LONGEST_WINDOW_MS))
+    runs = Run.objects.filter(id__gte=first_id, id__lte=last_id)
+    # A clock that was wrong can date a run before the marker, though it came later.
+    its_row = SecurityAudit.objects.filter(event_id=OuterRef("audit_event_id"))
+    late = runs.alias(row_id=Subquery(its_row.values("id"))).filter(
+        row_id__gt=marker.through_row_id
+    )
+    with _short_transaction():
+        staying = [
+            *late.values_list("id", flat=True),
+            *KeptAnswer.objects.filter(within).values_list("run_id", flat=True),
+            *Forgiveness.objects.filter(within, recent).values_list("run_id", flat=True),
+        ]
+        runs = runs.exclude(id__in=staying)
+        spent = runs.exclude(spent=Spent.NO).values_list("project_id", "request_id")
+        PrunedRequest.objects.bulk_create(
+            [PrunedRequest(project_id=project, request_id=request) for project, request in spent],
+            ignore_conflicts=True,  # Another prune may be deleting the same runs.
+        )
+        for model in (Receipt, Forgiveness):
+            model.objects.filter(within).exclude(run_id__in=staying).delete()
+        return runs.delete()[0]
+
+
+def _delete_rows(marker: PruneMarker) -> int:
+    """The checkpoints stay. One that still seals a row also keeps its list of them."""
+    first = SealedRow.objects.aggregate(first=Min("checkpoint_number", default=0))["first"]
+    checkpoints = Checkpoint.objects.filter(number__range=(first, marker.through_checkpoint))
+    deleted = 0
+    for number, last_row_id in checkpoints.order_by("number").values_list("number", "last_row_id"):
+        sealed = SealedRow.objects.filter(checkpoint_number=number)
+        covered = sealed.filter(row_id__lte=marker.through_row_id).values("row_id")
+        with _short_transaction():
+            deleted += SecurityAudit.objects.filter(id__in=covered).delete()[0]
+            if marker.covers(last_row_id, number):
+                sealed.delete()
+    return deleted
+
+
+@contextmanager
+def _short_transaction() -> Iterator[None]:
+    started = time.monotonic()
+    with durable_transaction():
+        yield
+    if connection.vendor == "sqlite":
+        # Its writers do not queue: they get in only if they find the lock free.
+        time.sleep(min((time.monotonic() - started) / 2, 1))
