@@ -16,7 +16,9 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 from pathlib import Path
 
-from benchmarks.processes import MIB, peak_memory_mib
+import psutil
+
+from benchmarks.processes import MIB
 from tests.support.isolation import set_up_django
 from tests.support.postgres import Cluster
 from tests.support.provider import FakeProvider
@@ -55,9 +57,7 @@ def main():
         under_load(site, api, spent_ids, lambda: prune_twice(site, cutoff_ms, archive))
 
         pruned = site.ok("audit", "verify", "--archive", archive)["archives"][0]["runs"]
-        print(
-            f"verify passes. The archive has {pruned:,} runs, in {archive.stat().st_size / MIB:.0f} MiB"
-        )
+        print(f"verify passes: {pruned:,} runs in an archive of {archive.stat().st_size:,} bytes")
         assert (site.count(old), site.ok(*summary)) == (0, totals)
         check_ids_stay_used(site, api, provider, spent_ids)
         freed = (bytes_before - bytes_in_use(site)) / (bytes_before * pruned / runs)
@@ -90,9 +90,8 @@ def prune_twice(site, cutoff_ms, archive):
     while first.poll() is None and not site.sql("SELECT 1 FROM prompts_prunedrequest LIMIT 1"):
         time.sleep(0.2)
     assert first.poll() is None, first.finish()
-    print(
-        f"archived in {time.perf_counter() - started:.0f} s, with {peak_memory_mib(first.pid):.0f} MiB"
-    )
+    held_mib = psutil.Process(first.pid).memory_info().rss / MIB
+    print(f"archived in {time.perf_counter() - started:.0f} s, and holds {held_mib:.0f} MiB")
     first.kill()
     first.finish()
     site.ok(*words)
