@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN = $(VENV)/bin
+RELEASED = ccb1456
 
 .PHONY: demo test test-slow bench bench-scale drill-ha drill-faults lint format lock reference screenshots
 
@@ -19,8 +20,10 @@ drill-ha: $(VENV)/installed
 drill-faults: $(VENV)/installed
 	$(BIN)/python -m drills.faults $(ARGS)
 
-bench: $(VENV)/installed .venv-local/installed .venv-server/installed
+bench: $(VENV)/installed .venv-local/installed .venv-server/installed \
+		.venv-released-local/installed .venv-released-server/installed
 	$(BIN)/python -m benchmarks.peers $(ARGS)
+	$(BIN)/python -m benchmarks.large_requests
 
 bench-scale: $(VENV)/installed .venv-server/installed
 	$(BIN)/python -m benchmarks.execution_scale
@@ -71,3 +74,10 @@ $(VENV)/installed: requirements/dev.txt
 
 .venv-server/installed: requirements/server.txt
 	$(call install,.venv-server,$<)
+
+.venv-released-%/installed:
+	$(PYTHON) -m venv $(@D)
+	git archive --prefix=$(@D)/source/ $(RELEASED) | tar -x
+	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/source/requirements/$*.txt
+	$(@D)/bin/python -m pip install --quiet --no-deps --editable $(@D)/source
+	touch $@

@@ -38,7 +38,10 @@ Server.prototype.listen = function (port, _, done) {
 @dataclass
 class Service:
     pid: int
-    endpoint: Callable[[str], Endpoint]
+    # Takes a model's name, and `stream`.
+    endpoint: Callable[..., Endpoint]
+    url: str = ""
+    token: str = ""
 
 
 def our_site(folder, provider_url, database_url=None, *, install="server"):
@@ -56,19 +59,28 @@ def our_service(site):
     token = site.add_member("service", "operator", type="api_app").token
     with Server(site, "--ai", "--workers", "1") as server:
 
-        def endpoint(model, log=LOG):
+        def endpoint(model, log=LOG, *, stream=False):
+            accept = {"accept": "text/event-stream"} if stream else {}
             return Endpoint(
                 f"{server.url}{PROJECT}/packages/ops/prompts/summarize-log/executions",
-                {"authorization": f"Bearer {token}"},
+                {"authorization": f"Bearer {token}", **accept},
                 lambda: {"requestId": uuid.uuid4().hex, "model": model, "parameters": {"log": log}},
             )
 
-        yield Service(server.process.pid, endpoint)
+        yield Service(server.process.pid, endpoint, server.url, token)
 
 
 def our_execute(site, *flags, log=LOG, expected=ANSWER):
     words = [site.ql3, "prompt", "execute", "ops/summarize-log", *flags]
     return Command(words, site.environment, expected, stdin=log)
+
+
+def our_batch(site, items):
+    """Each run has a new output, and so sends every item."""
+    lines = "".join(json.dumps({"log": f"{number} {LOG}"}) + "\n" for number in range(items))
+    out = site.folder / f"batch-{uuid.uuid4().hex}.jsonl"
+    words = [site.ql3, "prompt", "batch", "ops/summarize-log", "--input", "-", "--out", out]
+    return Command([*words, "--json"], site.environment, f'"answered":{items}', stdin=lines)
 
 
 def our_inspect(site):
@@ -130,8 +142,9 @@ def _gateway(words, log_path, port, headers, settings):
         {"role": "user", "content": f"<log>\n{LOG}\n</log>"},
     ]
 
-    def endpoint(model):
-        return Endpoint(url, headers, lambda: {"model": model, "messages": messages})
+    def endpoint(model, *, stream=False):
+        body = {"model": model, "messages": messages, "stream": stream}
+        return Endpoint(url, headers, lambda: body)
 
     def answers():
         assert process.poll() is None, log_path.read_text()

@@ -1,18 +1,30 @@
-"""A provider that costs next to nothing: the model `instant` answers at once, `slow` in 1 s."""
+"""A provider that costs next to nothing. The model `instant` answers at once, and `slow` in 1 s.
+
+A stream has 50 pieces a second, for two seconds.
+"""
 
 import asyncio
 import json
 import subprocess
 import sys
+import time
 from contextlib import contextmanager
 
+import msgspec
 from aiohttp import web
 
 from tests.support.postgres import free_port
-from tests.support.provider import completion
+from tests.support.provider import ANSWER, USAGE, completion
 from tests.support.site import CHECKOUT
 
 SECONDS = {"instant": 0, "slow": 1}
+PIECES = 100
+PIECES_PER_SECOND = 50
+
+
+class Asked(msgspec.Struct):
+    model: str
+    stream: bool = False
 
 
 @contextmanager
@@ -29,16 +41,34 @@ def instant_provider():
 
 
 async def answer(request):
-    model = json.loads(await request.read())["model"]
-    if SECONDS[model]:
-        await asyncio.sleep(SECONDS[model])
-    reply = completion(id="chatcmpl-1", object="chat.completion", created=1, model=model)
+    asked = msgspec.json.decode(await request.read(), type=Asked)
+    if asked.stream:
+        return await stream(request, asked.model)
+    if SECONDS[asked.model]:
+        await asyncio.sleep(SECONDS[asked.model])
+    reply = completion(id="chatcmpl-1", object="chat.completion", created=1, model=asked.model)
     reply["choices"][0]["index"] = 0
     return web.json_response(reply)
 
 
+async def stream(request, model):
+    def chunk(delta, finish=None, **fields):
+        choices = [{"index": 0, "delta": delta, "finish_reason": finish}]
+        opening = {"id": "chatcmpl-1", "object": "chat.completion.chunk", "created": 1}
+        return f"data: {json.dumps(opening | {'model': model, 'choices': choices} | fields)}\n\n"
+
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    started = time.monotonic()
+    for number in range(PIECES):
+        await response.write(chunk({"content": f" w{number}" if number else ANSWER}).encode())
+        await asyncio.sleep(started + (number + 1) / PIECES_PER_SECOND - time.monotonic())
+    await response.write_eof(f"{chunk({}, 'stop', usage=USAGE)}data: [DONE]\n\n".encode())
+    return response
+
+
 if __name__ == "__main__":
-    application = web.Application(client_max_size=2**24)
+    application = web.Application(client_max_size=2**26)
     application.router.add_post("/v1/chat/completions", answer)
     web.run_app(
         application,

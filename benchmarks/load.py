@@ -24,12 +24,18 @@ class Endpoint:
 @dataclass
 class Measured:
     latencies: list = field(default_factory=list)
+    # Until the expected text came, which opens a stream.
+    waits: list = field(default_factory=list)
     errors: int = 0
     seconds: float = 0
 
     @property
     def median_ms(self):
         return 1000 * statistics.median(self.latencies)
+
+    @property
+    def first_piece_ms(self):
+        return 1000 * statistics.median(self.waits)
 
     @property
     def per_second(self):
@@ -51,11 +57,16 @@ async def _apply(endpoint, clients, seconds):
             sent = time.perf_counter()
             try:
                 async with session.post(endpoint.url, data=body) as response:
-                    answered = endpoint.expected in await response.text() and response.status == 200
+                    text, seen_at = b"", None
+                    async for piece in response.content.iter_any():
+                        if not seen_at and endpoint.expected.encode() in (text := text + piece):
+                            seen_at = time.perf_counter()
+                    answered = seen_at and response.status == 200
             except aiohttp.ClientError:
                 answered = False
             if answered:
                 measured.latencies.append(time.perf_counter() - sent)
+                measured.waits.append(seen_at - sent)
             else:
                 measured.errors += 1
 

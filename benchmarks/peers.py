@@ -1,4 +1,4 @@
-"""Us and the peers side by side, taking turns, against one instant provider on loopback.
+"""Us, our release and the peers side by side, taking turns, against one instant provider on loopback.
 
     QL3_BENCH_PEERS=FOLDER python -m benchmarks.peers
 
@@ -13,12 +13,14 @@ import sys
 import tempfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack
+from itertools import product
+from math import nan
 from pathlib import Path
 
 from benchmarks import contenders
-from benchmarks.instant_provider import instant_provider
+from benchmarks.instant_provider import PIECES, instant_provider
 from benchmarks.load import apply_load
-from benchmarks.processes import family_memory_mib
+from benchmarks.processes import family_cpu_seconds, family_memory_mib
 from tests.support.postgres import Cluster
 
 RUNS_PER_ROUND = 6
@@ -38,61 +40,103 @@ def main():
         if options.only != "commands":
             compare_servers(peers, Path(folder), url, options.rounds, options.seconds)
         if options.only != "servers":
-            compare_commands(peers, Path(folder), url, options.rounds * RUNS_PER_ROUND)
+            compare_commands(peers, Path(folder), url, options.rounds)
 
 
 def compare_servers(peers, folder, provider_url, rounds, seconds):
     with ExitStack() as stack:
         cluster = stack.enter_context(Cluster()).create()
-        site = contenders.our_site(folder / "cluster", provider_url, cluster.url())
+
+        def ours(install):
+            cluster.sql(f"CREATE DATABASE {install.replace('-', '_')}")
+            url = cluster.url(install.replace("-", "_"))
+            site = contenders.our_site(folder / install, provider_url, url, install=install)
+            return stack.enter_context(contenders.our_service(site))
+
         services = {
-            "ql3": stack.enter_context(contenders.our_service(site)),
+            "ql3": ours("server"),
             "LiteLLM": stack.enter_context(contenders.litellm(peers, folder, provider_url)),
+            "released": ours("released-server"),
             "Portkey": stack.enter_context(contenders.portkey(peers, folder, provider_url)),
         }
         errors = Counter()
 
-        def take_turns(label, model, clients, seconds, figure):
-            figures = defaultdict(list)
-            for _ in range(rounds):
-                for name, service in services.items():
-                    measured = apply_load(service.endpoint(model), clients=clients, seconds=seconds)
-                    figures[name].append(getattr(measured, figure))
-                    errors[name] += measured.errors
-            print_row(label, figures)
+        def take_turns(model, clients, seconds, rows, *, stream=False):
+            """Each row is a label, and a function of the measurement and the CPU time."""
+            figures = {label: defaultdict(list) for label in rows}
+            for _, (name, service) in product(range(rounds), services.items()):
+                endpoint, before = (
+                    service.endpoint(model, stream=stream),
+                    family_cpu_seconds(service.pid),
+                )
+                measured = apply_load(endpoint, clients=clients, seconds=seconds)
+                cpu_seconds = family_cpu_seconds(service.pid) - before
+                errors[name] += measured.errors
+                for label, figure in rows.items():
+                    figures[label][name].append(
+                        figure(measured, cpu_seconds) if measured.latencies else nan
+                    )
+            for label in rows:
+                print_row(label, figures[label])
+
+        def per_second(measured, cpu_seconds):
+            return measured.per_second
+
+        def per_piece(measured, cpu_seconds):
+            return 1e6 * cpu_seconds / (len(measured.latencies) * PIECES)
 
         for service in services.values():
             apply_load(service.endpoint("instant"), clients=8, seconds=seconds)
         print(f"PostgreSQL {cluster.sql('SHOW server_version')[0][0]}; median (range) of rounds")
         print_heading(services)
-        take_turns("1 client, median ms", "instant", 1, seconds, "median_ms")
-        take_turns("32 clients, per second", "instant", 32, seconds, "per_second")
-        take_turns("200 clients, 1 s provider, per second", "slow", 200, 3 * seconds, "per_second")
+        take_turns("instant", 1, seconds, {"1 client, median ms": lambda m, _: m.median_ms})
+        take_turns("instant", 32, seconds, {"32 clients, per second": per_second})
+        take_turns("slow", 200, 2 * seconds, {"200 clients, 1 s provider, per second": per_second})
         memory = {name: [family_memory_mib(service.pid)] for name, service in services.items()}
         print_row("Memory after that, MiB", memory)
+        first_piece = {"1 stream, ms to its first piece": lambda m, _: m.first_piece_ms}
+        take_turns("instant", 1, 1, first_piece, stream=True)
+        take_turns("instant", 40, 1, {"40 streams, µs of CPU for a piece": per_piece}, stream=True)
         print("Errors:", ", ".join(f"{name} {errors[name]}" for name in services))
         print(f"PostgreSQL itself: {family_memory_mib(cluster.pid):.0f} MiB\n")
 
 
-def compare_commands(peers, folder, provider_url, runs):
+def compare_commands(peers, folder, provider_url, rounds):
     site = contenders.our_site(folder / "local", provider_url, install="local")
-    commands = {
-        "execute": contenders.our_execute(site),
-        "inspect": contenders.our_inspect(site),
-        "llm": contenders.llm_execute(peers, folder, provider_url),
-    }
-    for command in commands.values():
-        command.measure()  # Fills the bytecode caches.
-    times, peaks = defaultdict(list), defaultdict(list)
-    for _ in range(runs):
-        for name, command in commands.items():
+    released = contenders.our_site(folder / "released", provider_url, install="released-local")
+    with contenders.our_service(contenders.our_site(folder / "remote", provider_url)) as service:
+        commands = {
+            ("execute", "ql3"): contenders.our_execute(site),
+            ("execute", "released"): contenders.our_execute(released),
+            ("inspect", "ql3"): contenders.our_inspect(site),
+            ("inspect", "released"): contenders.our_inspect(released),
+            ("execute, remote", "ql3"): contenders.our_execute(
+                site.through(service.url, service.token)
+            ),
+            "llm": contenders.llm_execute(peers, folder, provider_url),
+        }
+        for command in commands.values():
+            command.measure()  # Fills the bytecode caches.
+        times, peaks = defaultdict(list), defaultdict(list)
+        for _, (key, command) in product(range(rounds * RUNS_PER_ROUND), commands.items()):
             milliseconds, mib = command.measure()
-            times[name].append(milliseconds)
-            peaks[name].append(mib)
-    print_heading(["ql3", "llm"])
-    for name in ("execute", "inspect"):
-        print_row(f"ql3 prompt {name}, ms", {"ql3": times[name], "llm": times["llm"]})
-        print_row(f"ql3 prompt {name}, peak MiB", {"ql3": peaks[name], "llm": peaks["llm"]})
+            times[key].append(milliseconds)
+            peaks[key].append(mib)
+    print_heading(["ql3", "llm", "released"])
+    for name, (unit, figures) in product(
+        ("execute", "inspect", "execute, remote"), {"ms": times, "peak MiB": peaks}.items()
+    ):
+        row = {
+            "ql3": figures[name, "ql3"],
+            "llm": figures["llm"],
+            "released": figures[name, "released"],
+        }
+        print_row(f"ql3 prompt {name}, {unit}", {key: row[key] for key in row if row[key]})
+    items = [contenders.our_batch(site, 1000).measure()[0] / 1000 for _ in range(3)]
+    print_heading(["command", "item"])
+    print_row(
+        "A command, or an item of 1,000, ms", {"command": times["execute", "ql3"], "item": items}
+    )
 
 
 def print_heading(names):

@@ -42,9 +42,11 @@ class Command:
 
 def family_memory_mib(pid):
     """The proportional set size of a process and its descendants: shared pages count once."""
-    parent = psutil.Process(pid)
-    family = [parent, *parent.children(recursive=True)]
-    return sum(process.memory_full_info().pss for process in family) / MIB
+    return sum(process.memory_full_info().pss for process in _family(pid)) / MIB
+
+
+def family_cpu_seconds(pid):
+    return sum(sum(process.cpu_times()[:2]) for process in _family(pid))
 
 
 def peak_memory_mib(pid):
@@ -52,3 +54,8 @@ def peak_memory_mib(pid):
     [worker] = psutil.Process(pid).children()
     status = Path(f"/proc/{worker.pid}/status").read_text()
     return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) / 1024
+
+
+def _family(pid):
+    parent = psutil.Process(pid)
+    return [parent, *parent.children(recursive=True)]

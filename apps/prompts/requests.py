@@ -37,18 +37,14 @@ class Target(msgspec.Struct, frozen=True, rename="camel", omit_defaults=True):
         return f"{self.package_name}/{self.prompt_id}"
 
     @classmethod
-    def named(cls, project_id: str, text: str) -> "Target":
+    def named(cls, project_id: str, text: str, label: str | None = None) -> "Target":
         """Unchecked, so that the guard can refuse a malformed one and audit that."""
         package_name, _, rest = text.partition("/")
-        prompt_id, at, label = rest.partition("@")
-        return cls(project_id, package_name, prompt_id).labelled(label if at else None)
-
-    def labelled(self, label: str | None) -> "Target":
-        if label is None:
-            return self
-        if self.label not in (None, label):
+        prompt_id, at, own_label = rest.partition("@")
+        if at and label not in (None, own_label):
             raise invalid("The target and `label` name different labels.")
-        return msgspec.structs.replace(self, label=None if label == LIVE else label)
+        label = own_label if at else label
+        return cls(project_id, package_name, prompt_id, None if label == LIVE else label)
 
     def or_none(self) -> str | None:
         """For an audit row. A malformed target may be a sentence that was meant for the model."""

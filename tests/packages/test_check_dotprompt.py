@@ -11,6 +11,7 @@ from apps.packages.folders import read_folder
 from apps.packages.packing import Packed
 from apps.packages.reading import read_package
 from apps.packages.rendering import render
+from apps.packages.turns import Turn
 from qinglong.core.refusals import Refusal
 
 ORDINARY = """\
@@ -227,6 +228,6 @@ def test_whatever_passes_the_check_renders(template, value):
     if package:
         [prompt] = package.prompts
         values = {parameter.name: value for parameter in prompt.parameters}
-        messages = render(package, prompt, values, max_bytes=10_000)
-        assert messages[0].content.startswith("Start")
+        messages = render(package, prompt, Turn(values), max_bytes=10_000)
+        assert messages[0].text.startswith("Start")
         assert "[object Object]" not in str(messages)

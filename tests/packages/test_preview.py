@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 
 from apps.packages.folders import read_folder
 from apps.packages.rendering import render
+from apps.packages.turns import Turn
 from qinglong.core.refusals import Refusal
 
 CHAT = '{{role "system"}}Be brief.{{role "user"}}{{text}}'
@@ -181,9 +182,9 @@ def test_the_size_limit_is_exact(author):
     package = read_folder(author.write(CHAT).folder).package
     size = len("systemBe brief.useré".encode())
 
-    assert render(package, package.prompts[0], {"text": "é"}, max_bytes=size)
+    assert render(package, package.prompts[0], Turn({"text": "é"}), max_bytes=size)
     with pytest.raises(Refusal, match="larger than"):
-        render(package, package.prompts[0], {"text": "é"}, max_bytes=size - 1)
+        render(package, package.prompts[0], Turn({"text": "é"}), max_bytes=size - 1)
 
 
 def test_a_long_list_is_an_ordinary_value(author):

@@ -97,7 +97,8 @@ def test_a_long_name_is_shortened_to_what_models_take(site, host):
 def test_a_tool_has_its_real_schemas_and_takes_history(site, host, provider):
     site.publish_dotprompt(
         "---\ninput:\n  schema:\n    count: integer, How many\n    state?(enum): [open]\n"
-        f"output:\n  schema:\n    total: integer, {TEMPLATE_MARKER}\n---\n{{{{count}}}}{{{{state}}}}"
+        f"output:\n  schema:\n    total: integer, {TEMPLATE_MARKER}\n---\n"
+        "{{count}}{{state}}"
     )
     provider.answers('{"total": 3}')
     meta = {"qinglong/messages": [{"role": "assistant", "content": "Hello. "}]}

@@ -92,8 +92,9 @@ class ExecuteView(ExecutingView):
         With `Accept: text/event-stream`, the answer comes as `delta` events, then one `done` or
         one `error`.
         """
-        target = Target.named(names["project_id"], "{package_name}/{prompt_id}".format_map(names))
-        execution = HttpExecution(self, target, lambda: self._read_request(target))
+        name = "{package_name}/{prompt_id}".format_map(names)
+        target = Target.named(names["project_id"], name)
+        execution = HttpExecution(self, target, lambda: self._read_request(target.project_id, name))
         if execution.replay and self._body.schema is None:
             execution.replay = in_short_form(self.caller, execution.replay)
         if execution.request.stream:
@@ -101,7 +102,7 @@ class ExecuteView(ExecutingView):
         result = execution.result()
         return with_headers(json_response(self._response(result)), result)
 
-    def _read_request(self, target: Target) -> Request:
+    def _read_request(self, project_id: str, name: str) -> Request:
         self._body = body = read_body(
             self.request._request, ExecutionRequest, max_bytes=MAX_EXECUTION_BYTES
         )
@@ -111,7 +112,9 @@ class ExecuteView(ExecutingView):
             if body.keep is not None:
                 raise invalid("Give either keep or output, not both.")
             fields["keep_ms"], fields["retention_revision"] = retention_of(body.output)
-        return Request(target=target.labelled(body.label), stream=self.wants_events, **fields)
+        return Request(
+            target=Target.named(project_id, name, body.label), stream=self.wants_events, **fields
+        )
 
     def _response(self, result: Result) -> ExecutionResponse:
         run = result.run

@@ -50,7 +50,7 @@ class RunView(ExecutingView):
         body = read_body(self.request._request, RunRequest, max_bytes=MAX_EXECUTION_BYTES)
         has_key = "idempotency-key" in self.request.headers
         chosen = identify(self, body.request_id) if has_key else given(request_id=body.request_id)
-        target = Target.named(project_id, body.target).labelled(body.label)
+        target = Target.named(project_id, body.target, body.label)
         return Request(
             target=target,
             stream=body.stream,
