@@ -11,7 +11,7 @@ from apps.doors.rest.responses import refusal_response
 from apps.prompts.models import Run
 from qinglong.core.clock import SECOND_MS
 from qinglong.core.refusals import Reason, Refusal
-from qinglong.server.exchanges import Exchange, names_of, outcome_of, steps_of
+from qinglong.server.finished import FinishedRequest, names_of, outcome_of, steps_of
 
 _BUCKETS = [0.01, 0.05, 0.25, 1, 5, 15, 60, 120, 600]
 _OF_A_RUN = ["project", "prompt", "provider", "model"]
@@ -31,14 +31,14 @@ _COST = Counter("ql3_cost", "What budgets were charged, in the prices' currency.
 DROPPED_SPANS = Counter("ql3_dropped_spans", "Spans that the collector did not get.")
 
 
-def count(exchange: Exchange) -> None:
-    fields = exchange.fields
+def count(finished: FinishedRequest) -> None:
+    fields = finished.fields
     _REQUESTS.labels(fields["route"], fields["status"]).inc()
-    _SECONDS.labels(fields["route"]).observe(exchange.seconds)
+    _SECONDS.labels(fields["route"]).observe(finished.seconds)
     if "reason" in fields:
         _REFUSALS.labels(fields["reason"], fields.get("project", "")).inc()
-    if exchange.run:
-        _count_run(exchange.run)
+    if finished.run:
+        _count_run(finished.run)
 
 
 @require_safe

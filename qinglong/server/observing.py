@@ -12,7 +12,7 @@ from apps.doors.rest.authentication import LOG_FIELDS, REQUEST_ID
 from qinglong.core.redaction import holds_secret
 from qinglong.core.refusals import Reason
 from qinglong.server import metrics
-from qinglong.server.exchanges import Exchange, names_of, spending_of
+from qinglong.server.finished import FinishedRequest, names_of, spending_of
 from qinglong.server.proxies import Respond
 from qinglong.server.traces.setup import set_up_tracing
 
@@ -40,15 +40,15 @@ def observe(respond: Respond) -> Respond:
         response["x-request-id"] = request.META[REQUEST_ID] = _fit_or_new(request.META[REQUEST_ID])
 
         def finish() -> None:
-            exchange = _describe(request, response, began_at_ns, time.perf_counter() - started)
+            finished = _describe(request, response, began_at_ns, time.perf_counter() - started)
             try:
-                metrics.count(exchange)
-                if tracing and (trace_id := tracing.record(request, response, exchange)):
-                    exchange.fields["trace_id"] = trace_id
+                metrics.count(finished)
+                if tracing and (trace_id := tracing.record(request, response, finished)):
+                    finished.fields["trace_id"] = trace_id
             except Exception:
                 # Such as a full /tmp. The caller must still get the answer that was paid for.
                 logger.exception("The request could not be counted or traced.")
-            logger.info("request", extra={"fields": exchange.fields})
+            logger.info("request", extra={"fields": finished.fields})
 
         if isinstance(response, StreamingHttpResponse):
             response.streaming_content = _then(response, finish)
@@ -76,7 +76,7 @@ def _then(response: StreamingHttpResponse, finish: Callable[[], None]) -> Iterat
 
 def _describe(
     request: HttpRequest, response: HttpResponseBase, began_at_ns: int, seconds: float
-) -> Exchange:
+) -> FinishedRequest:
     # The route's name and not its path, which can hold anything, such as an invitation's secret.
     match = request.resolver_match
     fields = {
@@ -95,4 +95,4 @@ def _describe(
             run = None
         else:
             fields |= spending_of(run)
-    return Exchange(fields=fields, began_at_ns=began_at_ns, seconds=seconds, run=run)
+    return FinishedRequest(fields=fields, began_at_ns=began_at_ns, seconds=seconds, run=run)

@@ -19,7 +19,7 @@ from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapProp
 from apps.prompts.models import Run, RunStatus
 from apps.providers.manifest import read_manifest
 from qinglong.core.refusals import Refusal
-from qinglong.server.exchanges import Exchange, FinishedStep, steps_of
+from qinglong.server.finished import FinishedRequest, FinishedStep, steps_of
 from qinglong.server.traces.sending import SpanSender
 
 _UNTRACED = ("/livez", "/readyz", "/metrics", "/static/")
@@ -38,7 +38,7 @@ class Tracing:
         self._tracer = provider.get_tracer("qinglong-prompts")
 
     def record(
-        self, request: HttpRequest, response: HttpResponseBase, exchange: Exchange
+        self, request: HttpRequest, response: HttpResponseBase, finished: FinishedRequest
     ) -> str | None:
         """Return the trace's id, or None if the request is not sampled."""
         if request.path_info.startswith(_UNTRACED):
@@ -48,7 +48,7 @@ class Tracing:
         route = f"/{match.route}".replace("<", "{").replace(">", "}") if match else None
         name = " ".join(filter(None, [method.replace("_OTHER", "HTTP"), route]))
         span = self._tracer.start_span(
-            name, _callers_context(request), SpanKind.SERVER, start_time=exchange.began_at_ns
+            name, _callers_context(request), SpanKind.SERVER, start_time=finished.began_at_ns
         )
         if not span.is_recording():
             return None
@@ -56,12 +56,12 @@ class Tracing:
             "http.request.method": method,
             "http.route": route,
             "http.response.status_code": response.status_code,
-            **{f"ql3.{name}": exchange.fields.get(name) for name in _REQUEST_FIELDS},
+            **{f"ql3.{name}": finished.fields.get(name) for name in _REQUEST_FIELDS},
         }
-        if exchange.run:
-            self._record_steps(span, exchange.run, response)
-        ended_at_ns = exchange.began_at_ns + int(exchange.seconds * 1e9)
-        _end(span, attributes, _error_of(response, exchange), ended_at_ns)
+        if finished.run:
+            self._record_steps(span, finished.run, response)
+        ended_at_ns = finished.began_at_ns + int(finished.seconds * 1e9)
+        _end(span, attributes, _error_of(response, finished), ended_at_ns)
         return format_trace_id(span.get_span_context().trace_id)
 
     def _record_steps(self, parent: Span, run: Run, response: HttpResponseBase) -> None:
@@ -94,9 +94,9 @@ def _callers_context(request: HttpRequest) -> Context:
     return TraceContextTextMapPropagator().extract(carrier)
 
 
-def _error_of(response: HttpResponseBase, exchange: Exchange) -> str | None:
+def _error_of(response: HttpResponseBase, finished: FinishedRequest) -> str | None:
     """A 4xx is the caller's error. A stream has sent its 200 by the time that it fails."""
-    reason = exchange.fields.get("reason")
+    reason = finished.fields.get("reason")
     if response.status_code >= 500 or (response.streaming and reason):
         return str(reason or response.status_code)
     return None

@@ -18,7 +18,7 @@ class FinishedStep(NamedTuple):
     ended_at_ms: int
 
 
-class Exchange(msgspec.Struct, frozen=True, kw_only=True):
+class FinishedRequest(msgspec.Struct, frozen=True, kw_only=True):
     # Those of its log line.
     fields: dict[str, Any]
     began_at_ns: int
