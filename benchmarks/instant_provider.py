@@ -1,6 +1,6 @@
 """A provider that costs next to nothing. The model `instant` answers at once, and `slow` in 1 s.
 
-A stream has 50 pieces a second, for two seconds.
+A stream has 50 pieces a second.
 """
 
 import asyncio
@@ -18,7 +18,7 @@ from tests.support.provider import ANSWER, USAGE, completion
 from tests.support.site import CHECKOUT
 
 SECONDS = {"instant": 0, "slow": 1}
-PIECES = 100
+PIECES = {"instant": 3, "slow": 250}
 PIECES_PER_SECOND = 50
 
 
@@ -60,7 +60,7 @@ async def stream(request, model):
     response = web.StreamResponse(headers={"content-type": "text/event-stream"})
     await response.prepare(request)
     started = time.monotonic()
-    for number in range(PIECES):
+    for number in range(PIECES[model]):
         await response.write(chunk({"content": f" w{number}" if number else ANSWER}).encode())
         await asyncio.sleep(started + (number + 1) / PIECES_PER_SECOND - time.monotonic())
     await response.write_eof(f"{chunk({}, 'stop', usage=USAGE)}data: [DONE]\n\n".encode())

@@ -1,4 +1,4 @@
-"""What large requests cost: their sender, a bystander on the same worker, and the worker's memory."""
+"""What large requests cost their sender, a bystander, and the worker's memory."""
 
 import json
 import signal

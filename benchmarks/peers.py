@@ -1,4 +1,4 @@
-"""Us, our release and the peers side by side, taking turns, against one instant provider on loopback.
+"""Us, our release and the peers, taking turns against one instant provider on loopback.
 
     QL3_BENCH_PEERS=FOLDER python -m benchmarks.peers
 
@@ -83,7 +83,7 @@ def compare_servers(peers, folder, provider_url, rounds, seconds):
             return measured.per_second
 
         def per_piece(measured, cpu_seconds):
-            return 1e6 * cpu_seconds / (len(measured.latencies) * PIECES)
+            return 1e6 * cpu_seconds / (len(measured.latencies) * PIECES["slow"])
 
         for service in services.values():
             apply_load(service.endpoint("instant"), clients=8, seconds=seconds)
@@ -96,7 +96,7 @@ def compare_servers(peers, folder, provider_url, rounds, seconds):
         print_row("Memory after that, MiB", memory)
         first_piece = {"1 stream, ms to its first piece": lambda m, _: m.first_piece_ms}
         take_turns("instant", 1, 1, first_piece, stream=True)
-        take_turns("instant", 40, 1, {"40 streams, µs of CPU for a piece": per_piece}, stream=True)
+        take_turns("slow", 40, 1, {"40 streams, µs of CPU for a piece": per_piece}, stream=True)
         print("Errors:", ", ".join(f"{name} {errors[name]}" for name in services))
         print(f"PostgreSQL itself: {family_memory_mib(cluster.pid):.0f} MiB\n")
 

@@ -21,7 +21,7 @@ from apps.prompts.admission import Admitted, Overtaken
 from apps.prompts.models import Run
 from apps.prompts.outputs import live_answer_of
 from apps.prompts.planning import Plan, plan_execution, wanted_by
-from apps.prompts.replay import confirm_replay
+from apps.prompts.replay import confirm_replay, pruned_conflict
 from apps.prompts.replies import accept_reply
 from apps.prompts.requests import Interruptible, Request, Target
 from apps.prompts.results import Result
@@ -180,6 +180,8 @@ def _look_back(request: Request) -> Run | None:
     """Return the id's latest attempt. On the way, record the runs that have been lost."""
     project_id, request_id = request.target.project_id, request.request_id
     seen = lookup_request(project_id, request_id)
+    if seen.id_was_pruned:
+        raise pruned_conflict(request_id)
     if seen.earliest_deadline_ms is not None and is_overdue(seen.earliest_deadline_ms):
         record_lost_runs()
     return latest_attempt(project_id, request_id) if seen.id_was_used else None

@@ -17,6 +17,7 @@ from qinglong.core.statements import (
 
 _LOOKUP = """
     SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
+           EXISTS (SELECT 1 FROM prompts_prunedrequest WHERE project_id = %s AND request_id = %s),
            (SELECT min(deadline_at_ms) FROM prompts_run WHERE status = 'running')
 """
 
@@ -57,6 +58,7 @@ _SETTLE = f"""
 
 class RequestLookup(NamedTuple):
     id_was_used: bool
+    id_was_pruned: bool
     # Of any project's open runs.
     earliest_deadline_ms: int | None
 
@@ -71,7 +73,7 @@ class Terms(NamedTuple):
 
 
 def lookup_request(project_id: str, request_id: str) -> RequestLookup:
-    [row] = run_statement(_LOOKUP, project_id, request_id)
+    [row] = run_statement(_LOOKUP, project_id, request_id, project_id, request_id)
     return RequestLookup(*row)
 
 

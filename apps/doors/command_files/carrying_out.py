@@ -1,5 +1,6 @@
 """Carrying out a command file, with QingLong's results and exit statuses."""
 
+import os
 import sys
 from functools import partial
 from typing import Any
@@ -13,6 +14,7 @@ from apps.doors.output_modes import retention_of
 from apps.prompts.operations import ListPrompts, ReadAnswer, ReadRun
 from apps.prompts.requests import Request, Target
 from apps.prompts.terminal.running import execute_from_shell
+from qinglong.core.env_file import read_settings
 from qinglong.core.hints import project_to_name
 from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Reason, Refusal
@@ -40,10 +42,13 @@ def carry_out(path: str, *, action: str) -> Exit:
 
 
 def _configure(options: reading.Options) -> None:
-    """From the paths that the file names, and from no environment."""
+    """From the paths that the file names, and from no setting but the time zone."""
     paths = options.paths()
     database = base.sqlite_database(paths.database, busy_timeout_ms=options.busy_timeout_ms)
     usual = {name: value for name, value in vars(base).items() if name.isupper()}
+    # Or a budget's day would begin at another time through this door.
+    zone = os.environ.get("QL3_TIME_ZONE") or read_settings(paths.env_file).get("QL3_TIME_ZONE")
+    usual["TIME_ZONE"] = base.time_zone_setting(zone)
     settings.configure(**usual, DATABASES={"default": database}, QL3_PATHS=paths)
 
 
