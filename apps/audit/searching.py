@@ -164,7 +164,7 @@ def _read_through(
     remaining = rows
     while batch := list(remaining[:size]):
         yield from (row for row in batch if row.id <= last_id)
-        if len(batch) < size or all(row.id > last_id for row in batch):
+        if len(batch) < size:
             return
         at_ms, row_id = _PLACE(batch[-1])
         remaining = rows.filter(occurred_at_ms__gte=at_ms).exclude(

@@ -19,8 +19,8 @@ def confirm_replay(action: Action, request: Request, run: Run) -> None:
         raise Refusal(
             Reason.REQUEST_CONFLICT,
             f"Request id {run.request_id} was already used for another request: its caller, "
-            "prompt, label, sticky key, parameters, provider, model, token limit, temperature, "
-            "fit or time to keep differs.",
+            "prompt, label, sticky key, parameters, conversation, model, settings, fit or time "
+            "to keep differs.",
             hint="Use a new request id.",
         )
     if run.status == RunStatus.RUNNING:

@@ -21,7 +21,7 @@ from qinglong.core.clock import MINUTE_MS, day_around, now_ms
 from qinglong.core.database import durable_transaction
 from qinglong.core.refusals import Spent
 
-# How many runs one step adds up.
+# How many runs one step adds up. Fewer wait for the end of their day.
 MAX_STEP_RUNS = 50_000
 MIN_STEP_RUNS = 100
 # How much of the work a reader takes on. `ql3 audit seal` does all of it.
@@ -115,7 +115,10 @@ def total_runs(*, max_steps: int | None = None) -> None:
     record_lost_runs(limit=None)
     for _ in itertools.islice(itertools.count(), max_steps):
         pending = Span(totalled_until_ms(), now_ms() - SETTLING_MS)
-        if nth_admission_ms(pending, MIN_STEP_RUNS) is None:
+        if (first_ms := nth_admission_ms(pending)) is None:
+            return
+        day_is_over = day_around(first_ms)[1] <= pending.ends_at_ms
+        if not day_is_over and nth_admission_ms(pending, MIN_STEP_RUNS) is None:
             return
         _total_some(pending)
         time.sleep(0)  # SQLite never waits on a socket, so a worker's other requests need a turn.

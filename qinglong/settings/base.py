@@ -33,6 +33,10 @@ QL3_SERVING = False
 def time_zone_setting(name: str | None) -> str:
     """Checked now, since a wrong one would otherwise fail a request."""
     zone_named(name := name or TIME_ZONE)
+    # Django insists on the host's own file, if the host has any.
+    zones = Path("/usr/share/zoneinfo")
+    if zones.exists() and not (zones / name).exists():
+        raise invalid("This host lacks the zone in QL3_TIME_ZONE. Use the zone's current name.")
     return name
 
 

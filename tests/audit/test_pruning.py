@@ -50,7 +50,7 @@ def reports(site):
 def old_site(site, service, monkeypatch):
     """29 days of sealed history, in several checkpoints."""
     monkeypatch.setattr(sealing, "ROWS_PER_CHECKPOINT", 70)
-    monkeypatch.setattr(deleting, "RUNS_PER_TRANSACTION", 50)
+    monkeypatch.setattr(deleting, "ROWS_PER_TRANSACTION", 50)
     backdate_trail(site)
     write_history(400)
     site.kept, site.archive = site.folder / "seal.json", site.folder / "old.jsonl.gz"

@@ -1,4 +1,4 @@
-"""A request's work must not grow with the runs before it. Work is counted, not timed."""
+"""The work of a request or a search must not grow with the runs before it. Work is counted, not timed."""
 
 from contextlib import contextmanager
 
@@ -55,6 +55,34 @@ def test_sqlite_does_not_step_through_past_runs(site):
     write_history(PAST_ROWS)
 
     assert 0 < steps_of_a_run_and_its_replay("late") < at_first + PAST_ROWS
+
+
+@pytest.mark.sqlite
+def test_sqlite_searches_by_its_indexes(site):
+    """It keeps no statistics, so a small change to an index can turn it to another."""
+    searches = [
+        "audit list --subject nobody",
+        "audit list --target nothing",
+        "audit list --credential-id none",
+        "audit list --request-id none",
+        "audit list --outcome approval_required",
+        "audit list --subject service --operation role.revoke",
+        "audit list --since 9d --until 8d --limit 1",
+        "runs list --limit 1",
+        "runs list --reason provider_rejected",
+        "runs list --model m2",
+        "runs list --caller owner",
+    ]
+    write_history(PAST_ROWS)
+    site.ok("audit", "seal")
+
+    def steps_of(search):
+        with counting_steps() as steps:
+            site.ok(*search.split())
+        return len(steps)
+
+    # A scan takes several steps for each row.
+    assert [search for search in searches if steps_of(search) > 2 * PAST_ROWS] == []
 
 
 @pytest.mark.postgresql

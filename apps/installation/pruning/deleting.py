@@ -17,7 +17,7 @@ from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.database import durable_transaction
 from qinglong.core.refusals import Spent
 
-RUNS_PER_TRANSACTION = 500
+ROWS_PER_TRANSACTION = 500
 # A budget takes a forgiven run out of its window, and no window is longer.
 _LONGEST_WINDOW_MS = 32 * DAY_MS
 
@@ -34,7 +34,7 @@ def delete_covered(marker: PruneMarker) -> Deleted:
 def _delete_runs(marker: PruneMarker) -> int:
     erase_all_expired(KeptAnswer.objects.all())
     ids = Run.objects.filter(id__lt=marker.before_run_id).values_list("id", flat=True)
-    batches = batches_by_key(ids, "id", RUNS_PER_TRANSACTION, lambda run_id: run_id)
+    batches = batches_by_key(ids, "id", ROWS_PER_TRANSACTION, lambda each: each)
     return sum(_delete_runs_between(marker, batch[0], batch[-1]) for batch in batches)
 
 
@@ -71,10 +71,12 @@ def _delete_rows(marker: PruneMarker) -> int:
     deleted = 0
     for number, last_row_id in checkpoints.order_by("number").values_list("number", "last_row_id"):
         sealed = SealedRow.objects.filter(checkpoint_number=number)
-        covered = sealed.filter(row_id__lte=marker.through_row_id).values("row_id")
-        with _short_transaction():
-            deleted += SecurityAudit.objects.filter(id__in=covered).delete()[0]
-            if marker.covers(last_row_id, number):
+        covered = sealed.filter(row_id__lte=marker.through_row_id).values_list("row_id", flat=True)
+        for ids in batches_by_key(covered, "row_id", ROWS_PER_TRANSACTION, lambda each: each):
+            with _short_transaction():
+                deleted += SecurityAudit.objects.filter(id__in=ids).delete()[0]
+        if marker.covers(last_row_id, number):
+            with _short_transaction():
                 sealed.delete()
     return deleted
 
