@@ -73,9 +73,12 @@ class ProviderCall:
                 error = ProviderError.parse(response.status_code, _side_body(response))
                 raise failure_for(error, call, response.headers)
             try:
-                yield from self._collect(self._answer_in(response, protocol))
+                for piece in self._collect(self._answer_in(response, protocol)):
+                    connection.gathers_pieces = True  # Only now: the first must not wait.
+                    yield piece
             except (msgspec.DecodeError, httpx.DecodingError, UnicodeError, RecursionError):
                 raise bad_reply("is not in the form that its protocol promises") from None
+        connection.gathers_pieces = False
         check_nothing_was_cut(call, self.reply, fetch)
 
     def _answer_in(self, response: httpx.Response, protocol: Protocol) -> Iterator[str]:

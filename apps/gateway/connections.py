@@ -4,8 +4,10 @@ httpx times each read on its own, so a trickling reply would never end. A Provid
 knows its socket, which is shut down when the deadline passes.
 """
 
+import fcntl
 import socket
 import ssl
+import termios
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -25,6 +27,9 @@ _READ_BYTES = 2048
 _TURN_SECONDS = 0.003
 # Not zero, after which gevent would run this again before it looked at any socket.
 _PAUSE_SECONDS = 0.0001
+# Waking up and writing cost more than parsing, so a stream's pieces are taken a few at a time.
+# A piece waits half of this on average.
+_GATHER_SECONDS = 0.045
 # A connection that the provider has just closed fails like a lost answer, and uses up the id.
 MAX_IDLE_SECONDS = 0.9
 
@@ -35,6 +40,7 @@ class ProviderConnection:
         self.idle_since = 0.0
         self.sent = False
         self.expired = False
+        self.gathers_pieces = False
         self._connect_seconds: float = CONNECT_TIMEOUT_SECONDS
         self._busy_seconds, self._last_read_at = 0.0, time.monotonic()
         self._socket: socket.socket | None = None
@@ -47,7 +53,7 @@ class ProviderConnection:
     @contextmanager
     def within(self, seconds: float) -> Iterator[None]:
         """Hold all the requests of one call to a deadline."""
-        self.sent = self.expired = False
+        self.sent = self.expired = self.gathers_pieces = False
         self._connect_seconds = min(seconds, CONNECT_TIMEOUT_SECONDS)
         with watchdog(seconds, self._expire):
             yield
@@ -95,7 +101,10 @@ class ProviderConnection:
     ) -> bytes:
         """A socket that always has more never waits, so a worker's other requests would starve."""
         self._busy_seconds += time.monotonic() - self._last_read_at
-        if self._busy_seconds > _TURN_SECONDS:
+        if self.gathers_pieces and not self._has_unread_bytes():
+            self._busy_seconds = 0.0
+            time.sleep(_GATHER_SECONDS)
+        elif self._busy_seconds > _TURN_SECONDS:
             self._busy_seconds = 0.0
             time.sleep(_PAUSE_SECONDS)
         if self.expired:
@@ -104,6 +113,12 @@ class ProviderConnection:
             return read(min(max_bytes, _READ_BYTES), timeout)
         finally:
             self._last_read_at = time.monotonic()
+
+    def _has_unread_bytes(self) -> bool:
+        assert self._socket
+        if isinstance(self._socket, ssl.SSLSocket) and self._socket.pending():
+            return True
+        return any(fcntl.ioctl(self._socket, termios.FIONREAD, bytes(4)))
 
     def _expire(self) -> None:
         self.expired = True

@@ -57,8 +57,9 @@ def _after_first_close(pieces: Iterator[str], call: Call, reply: Reply) -> Itera
             return
         if size <= call.max_output_bytes + len(piece):
             held.append(piece)
-    # A model that ended by itself did not reason this time. One that was cut off still was.
-    if reply.finish in (None, "stop"):
+    # A model that ended by itself did not reason this time. One that was cut off still was, and
+    # a stop sequence cuts it off with the same finish.
+    if reply.finish in (None, "stop") and not call.sampling.stop_sequences:
         yield "".join(held)
 
 

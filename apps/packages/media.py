@@ -35,8 +35,8 @@ def data_url(content: bytes, file_name: str) -> str:
     return f"data:{kind};base64,{b64encode(content).decode()}"
 
 
-def is_data_url(text: str) -> bool:
-    return bool(_DATA_URL.match(text))
+def is_url(text: str) -> bool:
+    return bool(_DATA_URL.match(text)) or (_is_https(text) and " " not in text)
 
 
 def with_checked_media(messages: list[Message]) -> list[Message]:

@@ -25,6 +25,7 @@ def render(package: Package, prompt: Prompt, turn: Turn, *, max_bytes: int) -> l
         values = complete_values(prompt, prompt.dotprompt, turn.values)
         partials = {name: package.partials[name] for name in prompt.dotprompt.partials}
         own, history_at = render_messages(body, partials, values, max_bytes=max_bytes)
+        own = list(map(turn.described, own))
     else:
         own, history_at = _fill_json_prompt(prompt, turn.values, max_bytes), None
     if history_at is None:

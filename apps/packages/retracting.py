@@ -80,10 +80,13 @@ def quarantine_package(caller: Caller, asked: QuarantinePackage) -> Quarantining
             )
         require_package(decision, project_id, name)
         by = decision.subject.id
+        canary = labels_of(project_id, name).filter(name=LIVE)
+        digests = {*canary.values_list("publication__content_digest", flat=True)}
         head, changed = _withdraw(project_id, name, by)
-        digest = _content_to_bar(head)
-        Quarantine.objects.get_or_create(project_id=project_id, content_digest=digest)
-        the_same = {"project_id": project_id, "publication__content_digest": digest}
+        digests.add(_content_to_bar(head))
+        for digest in digests:
+            Quarantine.objects.get_or_create(project_id=project_id, content_digest=digest)
+        the_same = {"project_id": project_id, "publication__content_digest__in": digests}
         heads = Head.objects.filter(**the_same, publication__state=State.ACTIVE)
         copies = sorted(heads.values_list("package_name", flat=True))
         for copy in copies:

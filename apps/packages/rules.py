@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
+from pathlib import PurePosixPath
 
 from apps.packages.content import Package, Prompt
 from apps.packages.problems import Problem, line_at
@@ -53,6 +54,16 @@ def template_problems(text: str) -> Iterator[Problem]:
 
 def hyphenated(file_name: str) -> str:
     return re.sub(r"[-_. ]+", "-", file_name.lower()).strip("-")
+
+
+def prompt_id_from(path: str) -> str:
+    """generateImage, rag_assistant and reply.strict become words with hyphens between them."""
+    stem = PurePosixPath(path).stem
+    if PROMPT_ID.fits(stem):
+        return stem
+    apart = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", stem)
+    words = hyphenated(apart)
+    return f"prompt-{words}" if words[:1].isdigit() else words
 
 
 def is_partial(path: str) -> bool:

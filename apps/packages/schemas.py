@@ -34,6 +34,10 @@ _MAX_EXPLAINED_BYTES = 4096
 _MAX_MATCHED_BYTES_IN_PLACE = 8192
 # In a caller's schema. Each takes time to compile.
 _MAX_PATTERNS = 8
+_DRAFTS = [
+    "https://json-schema.org/draft/2020-12/schema",
+    "http://json-schema.org/draft-07/schema#",
+]
 
 
 class BadSchema(Exception):
@@ -51,7 +55,8 @@ def self_contained(schema: Schema) -> Schema:
 
 
 def is_valid_schema(schema: Schema) -> bool:
-    return jsonschema_rs.meta.is_valid({key: schema[key] for key in schema.keys() - {"$schema"}})
+    """By either of the drafts that clients write, whichever it names."""
+    return any(jsonschema_rs.meta.is_valid(schema | {"$schema": draft}) for draft in _DRAFTS)
 
 
 def checkable(schema: Schema) -> Schema:
@@ -173,6 +178,9 @@ class _Loosener(_Inliner):
     def inline(self, schema: Any, keys: Keys, following: Keys, depth: int) -> Any:
         if isinstance(schema, dict):
             kept = {key: value for key, value in schema.items() if key in self._kept}
+            for key in kept.keys() & ASSERTIONS:
+                if not is_valid_schema({key: kept[key]}):
+                    del kept[key]  # Such as OpenAPI's `exclusiveMinimum: true`.
             if "oneOf" in schema:
                 kept.setdefault("anyOf", schema["oneOf"])
             if "additionalProperties" in schema and "patternProperties" not in schema:

@@ -16,6 +16,16 @@ class Turn(msgspec.Struct, frozen=True):
     history: list[Message] = []
     # These come after the whole template.
     closing: list[Message] = []
+    # Those that became values, with all that their message said of them.
+    media: list[Media] = []
+
+    def described(self, message: Message) -> Message:
+        by_url = {each.url: each for each in self.media}
+        parts = (
+            by_url.get(p.url, p) if isinstance(p, Media) and not p.content_type else p
+            for p in message.parts
+        )
+        return Message(message.role, list(parts))
 
 
 def read_turn(
@@ -24,13 +34,14 @@ def read_turn(
     asked_at = _last_question(messages)
     # The author's system text is the only system text.
     passed_on = [Message("user", m.parts) if m.role == "system" else m for m in messages]
-    missing = [each for each in parameters if each.required and each.name not in values]
+    missing = [each for each in parameters if each.name not in values]
     filled, left = _fill(missing, messages[asked_at]) if asked_at >= 0 else ({}, [])
     if not filled:
         loop_at = tool_loop_start(messages)
         return Turn(dict(values), passed_on[:loop_at], passed_on[loop_at:])
     rest = [Message("user", left)] if left else []
-    return Turn({**values, **filled}, passed_on[:asked_at], rest + passed_on[asked_at + 1 :])
+    closing, media = rest + passed_on[asked_at + 1 :], messages[asked_at].only(Media)
+    return Turn({**values, **filled}, passed_on[:asked_at], closing, media)
 
 
 def tool_loop_start(messages: list[Message]) -> int:
@@ -54,11 +65,11 @@ def _last_question(messages: list[Message]) -> int:
 
 def _fill(missing: list[Parameter], question: Message) -> tuple[dict[str, Any], list[Part]]:
     """Return the values that the message gives, and the parts of it that are left over."""
-    names = [each.name for each in missing if each.is_media]
+    names = [each.name for each in sorted(missing, key=lambda p: not p.required) if each.is_media]
     media, text = question.only(Media), "\n".join(question.only(str))
     filled: dict[str, Any] = {name: each.url for name, each in zip(names, media, strict=False)}
     left: list[Part] = [*filter(None, [text]), *media[len(filled) :]]
-    match [each for each in missing if each.name not in filled]:
+    match [each for each in missing if each.required and each.name not in filled]:
         # Media alone is a whole question too.
         case [only] if text.strip() or (media and not (only.is_media or only.is_json)):
             filled[only.name] = json_value(only.name, text) if only.is_json else text

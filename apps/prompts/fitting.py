@@ -1,6 +1,6 @@
 """Cutting a prompt's longest value, when the prompt is too long."""
 
-from apps.packages.media import is_data_url
+from apps.packages.media import is_url
 from apps.prompts.requests import Fit, Values
 
 # Of what would just fit, so that the answer has room too.
@@ -28,9 +28,9 @@ def shorten(values: Values, fit: Fit, share_that_fits: float | None) -> Values |
 
 
 def _texts(values: Values) -> dict[str, bytes]:
-    """Part of an image is no use."""
+    """Part of a URL, or of an image in one, is no use."""
     texts = ((name, value) for name, value in values.items() if isinstance(value, str))
-    return {name: text.encode() for name, text in texts if not is_data_url(text)}
+    return {name: text.encode() for name, text in texts if not is_url(text)}
 
 
 def _cut(text: bytes, fit: Fit, size: int) -> str:

@@ -3,7 +3,7 @@
 import msgspec
 
 from apps.packages.content import Prompt, Sampling
-from apps.packages.messages import AnswerFormat
+from apps.packages.messages import AnswerFormat, ToolChoice
 from apps.prompts.requests import Request
 from apps.providers.manifest import DEFAULT_OUTPUT_TOKENS, Manifest, Policy
 from apps.providers.routing import Choice, choose
@@ -16,11 +16,13 @@ def check_lock(
 ) -> None:
     """A client may repeat the prompt's own settings, as many must."""
     provider, model = choose(manifest, policy, prompt_model=prompt.model)
+    wish = request.conversation.tool_choice
     own_sampling = msgspec.to_builtins(prompt.sampling) or {}
     is_changed = {
         "model": asked_for != (provider.name, model),
         "token limit": request.max_output_tokens not in (None, _own_token_limit(prompt, policy)),
         "temperature": request.temperature not in (None, prompt.temperature),
+        "tool choice": wish not in (None, ToolChoice(), ToolChoice(prompt.tool_choice or "auto")),
         "answer's format": bool(request.answer_format) and prompt.output_schema is None,
         **{k: v != own_sampling.get(k) for k, v in msgspec.to_builtins(request.sampling).items()},
     }

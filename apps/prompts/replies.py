@@ -18,7 +18,8 @@ def accept_reply(reply: Reply, step: Admitted) -> None:
             message = f"The call used more than the {limit} tokens that the project allows for one."
             raise Refusal(Reason.POLICY_REJECTED, message)
         if reply.tool_calls:
-            check_tool_calls(reply.tool_calls, plan.call.tools, plan.prompt)
+            offered = [] if plan.call.tool_choice.mode == "none" else plan.call.tools
+            check_tool_calls(reply.tool_calls, offered, plan.prompt)
             reply.tool_calls = [_sealed(each, step) for each in reply.tool_calls]
         elif schema is not None:
             reply.text = check_answer(schema, reply.text, is_callers=not plan.prompt.output_schema)

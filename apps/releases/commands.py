@@ -66,7 +66,7 @@ def test(options: Namespace, backend: ExecutingBackend) -> Report:
 
     It exits 0 if every case passes, and 1 otherwise. The calls are audited and billed as any are.
     """
-    return _run_tests(read_folder(Path(options.dir)), options, backend, refuses_breaking=False)
+    return _run_tests(_read_to_test(options), options, backend, refuses_breaking=False)
 
 
 @command(
@@ -80,7 +80,7 @@ def publish(options: Namespace, backend: ExecutingBackend) -> Report:
     """Make a folder, or a packed file, the package's live generation."""
     if not options.test and any(getattr(options, k) != v for k, v in _TEST_DEFAULTS.items()):
         options.parser.error("the options of a test need --test")
-    reading = read_folder(Path(options.dir))
+    reading = _read_to_test(options)
     name, about_tests = reading.package.name, {}
     asked = PublishPackage(
         name,
@@ -126,6 +126,14 @@ def label(options: Namespace, backend: Backend) -> Report:
         return perform_and_report(backend, RemoveLabel(name, options.label, project_id=project_id))
     asked = SetLabel(name, options.label, options.to, project_id=project_id)
     return perform_and_report(backend, asked)
+
+
+def _read_to_test(options: Namespace) -> Reading:
+    if options.junit:
+        from apps.releases.testing.command import clear_junit
+
+        clear_junit(options.junit)
+    return read_folder(Path(options.dir))
 
 
 def _run_tests(

@@ -45,6 +45,14 @@ def _between(old: Prompt, new: Prompt | None) -> Iterator[tuple[str, bool]]:
     if new is None:
         yield "is dropped", True
         return
+    if new.locked and not old.locked:
+        yield "is now locked", True
+    had, has = ({each.name for each in prompt.tool_definitions} for prompt in (old, new))
+    for name in sorted(has - had - {*old.caller_tools}):
+        yield f"may now call the tool {name}", True
+    if "*" not in new.caller_tools:
+        for name in sorted({*old.caller_tools, *had} - {*new.caller_tools, *has}):
+            yield f"no longer takes the tool {name}", True
     before, after = ({each.name: each for each in prompt.parameters} for prompt in (old, new))
     for name in sorted(before.keys() - after.keys()):
         yield f"drops the parameter {name}", True
@@ -56,6 +64,8 @@ def _between(old: Prompt, new: Prompt | None) -> Iterator[tuple[str, bool]]:
             yield f"takes the new parameter {name}", False
         elif was.required != now.required:
             yield f"no longer needs the parameter {name}", False
+        if was and was.is_media != now.is_media:
+            yield f"takes {name} as {'media' if now.is_media else 'text'}", True
         if was and (old_type := old.type_of(was)) != (new_type := new.type_of(now)):
             yield f"takes {name} as {new_type}, not {old_type}", not _covers(new_type, old_type)
 

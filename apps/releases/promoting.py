@@ -112,5 +112,10 @@ def _canary(publication: Publication, percent: int, by: int) -> bool:
     if found := differences(open_publication(live).package, open_publication(publication).package):
         opening = "A canary must take the same parameters as the live generation."
         message = listed(opening, [each.text for each in found])
+        if any(each.is_breaking for each in found):
+            lead = "Once its callers are ready, make it live for all:"
+            at_once = suggest_in_project(
+                "package promote", name, publication.generation, "--allow-breaking", lead=lead
+            )
         raise Refusal(Reason.POLICY_REJECTED, message, hint=at_once)
     return point_label(LIVE, publication, by=by, percent=percent)

@@ -127,3 +127,11 @@ def test_the_example(shop, base_url, service):
     )
 
     assert '"expected": "Friday"' in finished.stdout, finished.stderr
+
+
+def test_a_stop_cannot_cut_the_reasoning_loose(site, sdk, provider):
+    site.ok("provider", "update", "acme", "--reasoning-first")
+    provider.answers(THOUGHT)
+
+    with pytest.raises(openai.InternalServerError, match="blank"):
+        sdk.chat.completions.create(**DIGEST, stop="</think>")

@@ -105,3 +105,22 @@ def test_a_10_mb_photo_fits_a_small_budget_and_a_larger_one_is_refused(site, api
     two = {"parameters": {"photo": IMAGE_URL}, "messages": [user(image(IMAGE_URL))]}
     assert "more than the whole budget" in api.post(EXECUTIONS, json=two).json()["message"]
     assert len(provider.calls) == 1
+
+
+def test_a_messages_medium_keeps_its_type_and_fills_an_optional_parameter(site, provider):
+    site.ok("provider", "update", "acme", "--api", "responses")
+    site.publish_dotprompt("{{#if doc}}{{media url=doc}}{{else}}None.{{/if}}{{question}}")
+    pdf = {"type": "file", "file": {"file_data": "https://example.com/pdf/2401"}}
+
+    converse(site, [user("Why?", pdf)], target="notes/digest")
+
+    [message] = provider.calls[0].body["input"]
+    assert [part["type"] for part in message["content"]] == ["input_file", "input_text"]
+
+
+def test_fit_cuts_no_url(site, provider):
+    provider.sends({"error": {"code": "context_length_exceeded"}}, 400)
+
+    site.run(*EXECUTE, "-p", f"photo=https://example.com/a?{'s' * 500}", "--fit", "head")
+
+    assert len(provider.calls) == 1

@@ -156,7 +156,7 @@ def test_a_callers_schema_is_checked_as_far_as_it_can_be(site, provider):
         "type": "object",
         "properties": {"next": {"$ref": "#/$defs/tree"}, "n": {"type": "integer"}},
     }
-    mail = {"type": "string", "pattern": "^(?!\\.)", "nullable": True, "example": "a"}
+    mail = {"type": "string", "pattern": "^(?!\\.)", "nullable": True, "exclusiveMinimum": True}
     schema = {
         "properties": {"tree": {"$ref": "#/$defs/tree"}, "mail": mail},
         "$defs": {"tree": tree},
@@ -231,3 +231,15 @@ def test_a_loop_and_an_image_go_by_ollamas_own_api(shop, provider):
         {"role": "assistant", "content": "", "tool_calls": [call]},
         {"role": "tool", "content": "Shipped.", "tool_name": "find_order"},
     ]
+
+
+def test_a_change_of_tools_breaks_callers(shop):
+    converse(shop, [QUESTION])
+    folder = shutil.copytree(CHECKOUT / "examples/support", shop.folder / "changed")
+    file = folder / "prompts/chat.prompt"
+    file.write_text(file.read_text().replace("name: find_order", "name: seek"))
+
+    message = shop.run("package", "publish", folder, "--json").json["message"]
+
+    assert "may now call the tool seek" in message
+    assert "no longer takes the tool find_order" in message

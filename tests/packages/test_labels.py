@@ -253,3 +253,12 @@ def test_a_package_from_before_labels_rolls_back(site):
     site.sql("DELETE FROM packages_move")
 
     assert site.ok("package", "rollback", "notes")["to"] == 1
+
+
+@pytest.mark.sqlite
+def test_a_quarantine_bars_the_canary_too(site, staging):
+    site.ok("package", "promote", "notes", "staging", "--percent", 10)
+
+    site.ok("package", "quarantine", "notes")
+
+    assert "quarantined" in site.run(*publishing(site, SECOND)).stderr

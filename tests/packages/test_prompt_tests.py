@@ -325,6 +325,8 @@ def test_the_mend_of_a_withdrawn_package_can_be_tested_until_the_next_withdrawal
         ([case("x", "regex", "(")], "regular expression"),
         ([case("x", "is-json", {"type": "thing"})], "bad schema"),
         ([case("x", "latency")], "needs a threshold"),
+        ([case("x", "not-contains", "{{text | lower}}")], "names no variable"),
+        ("tests: file://more.yaml", "List the cases here"),
         (
             "tests:\n  - vars: {text: a}\n\n  - vars: {txet: a}",
             "digest.yaml:4: Prompt digest has no",
@@ -361,3 +363,16 @@ def test_a_new_package_and_the_example_have_tests(site, tmp_path, echoing):
     assert site.ok("package", "test", tmp_path / "fresh", "--against", "live")["passed"] is True
     assert [each["target"] for each in site.ok("prompt", "list")["prompts"]] == ["notes/digest"]
     assert site.ok("package", "check", CHECKOUT / "examples/ops")["cases"] == 7
+
+
+@pytest.mark.sqlite
+def test_lists_and_files_mean_what_they_do_in_promptfoo(site, folder, echoing):
+    banning = case(["all is well", "fine"], "not-contains-any", "{{banned}}", weight=2)
+    banning["vars"]["banned"] = ["well", "good"]
+    tests = {"prompts": ["x"], "tests": [banning, case("a", "not-contains", "file://v.txt")]}
+    write_tests(folder, json.dumps(tests), **{"v.txt": "{{text}}"})
+    testing = ["package", "test", folder, "--json", "--junit", folder / "r.xml"]
+
+    assert statuses(site.run(*testing)) == ["failed", "passed", "failed"]
+    (folder / "digest.prompt").write_text("{{")
+    assert (site.run(*testing).status, "testcase" in (folder / "r.xml").read_text()) == (1, False)

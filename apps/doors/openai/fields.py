@@ -37,6 +37,7 @@ _NOTHING_IS_STORED = "Nothing is stored here: send the whole conversation, with 
 _HINTS = {
     **dict.fromkeys(["store", "previous_response_id", "conversation"], _NOTHING_IS_STORED),
     **dict.fromkeys(["functions", "function_call"], "Use `tools` and `tool_choice`."),
+    "label": "Name it in the model, as PACKAGE/PROMPT@LABEL.",
     "truncation": 'To cut a long value, send "fit": "head" or "tail".',
 }
 

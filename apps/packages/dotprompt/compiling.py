@@ -65,16 +65,6 @@ def compile_files(files: Mapping[str, str], find_schema: FindSchema) -> Compiled
     return compiled
 
 
-def _id_from(path: str) -> str:
-    """generateImage, rag_assistant and reply.strict become words with hyphens between them."""
-    stem = PurePosixPath(path).stem
-    if PROMPT_ID.fits(stem):
-        return stem
-    apart = re.sub(r"(?<=[a-z0-9])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])", "-", stem)
-    words = rules.hyphenated(apart)
-    return f"prompt-{words}" if words[:1].isdigit() else words
-
-
 def _parse_partials(files: Mapping[str, str], problems: list[str]) -> dict[str, Template]:
     partials: dict[str, Template] = {}
     for path in filter(rules.is_partial, files):
@@ -120,7 +110,7 @@ class _File:
         if self._input_is_known:
             self._check_uses(declared, analysis)
             self._check_defaults(schema, defaults, analysis)
-        prompt_id, fallback = _id_from(self.path), self._fields.get("fallback")
+        prompt_id, fallback = rules.prompt_id_from(self.path), self._fields.get("fallback")
         prompt = Prompt(
             id=prompt_id,
             name=parameters.one_line(self._fields.get("name")) or prompt_id,

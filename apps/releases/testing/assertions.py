@@ -24,7 +24,8 @@ _MAX_SHOWN = 120
 
 class Observed(NamedTuple):
     text: str
-    tools_called: list[str]
+    # The name and the arguments of each.
+    tool_calls: list[dict[str, str]]
     latency_ms: int
     # None if the model has no price.
     cost_micros: int | None
@@ -190,7 +191,7 @@ def _cost(assertion: Assertion, observed: Observed) -> Verdict:
 
 
 def _tool_called(assertion: Assertion, observed: Observed) -> Verdict:
-    called = observed.tools_called
+    called = [call["name"] for call in observed.tool_calls]
     return Verdict(assertion.value in called, f"It called {', '.join(called) or 'no tool'}.")
 
 

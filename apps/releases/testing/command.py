@@ -21,9 +21,6 @@ def run_tests(
 ) -> SuiteResult:
     """Whatever can be refused is refused before anything is billed."""
     package, cases = reading.package, _cases_in(Path(options.dir), reading)
-    if options.junit:
-        # An empty report, so that the last run's cannot be taken for this one's.
-        _write_junit(options.junit, b"<testsuites/>\n")
     asked = StagePackage(package.name, PACKED_SCHEMA, reading.texts, project_id=backend.project_id)
     staged = backend.perform(asked)
     if staged.breaks and refuses_breaking:
@@ -33,6 +30,11 @@ def run_tests(
     if options.junit:
         _write_junit(options.junit, junit_xml(result))
     return result
+
+
+def clear_junit(path: Path) -> None:
+    """Call it first, so that the last run's report cannot be taken for this one's."""
+    _write_junit(path, b"<testsuites/>\n")
 
 
 def _cases_in(folder: Path, reading: Reading) -> list[Case]:

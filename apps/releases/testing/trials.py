@@ -55,8 +55,7 @@ class Trials:
         answer = executed.result
         assert answer, "A new request id is no replay."
         calls = [call["function"] for call in answer.tool_calls or []]
-        names = [call["name"] for call in calls]
-        observed = Observed(answer.text, names, latency_ms, executed.run.cost_micros)
+        observed = Observed(answer.text, calls, latency_ms, executed.run.cost_micros)
         status, problems = self._judge(case.assertions, observed)
         return Trial(
             status,
@@ -88,10 +87,11 @@ class Trials:
         return Status.of_all(status for status, _ in problems), [text for _, text in problems]
 
     def _grade(self, assertion: Assertion, observed: Observed) -> Verdict:
+        calls = (f"(Calls {each['name']} with {each['arguments']})" for each in observed.tool_calls)
         request = self._request(
             GRADER_ID,
             self._generation,
-            parameters={"rubric": assertion.value, "answer": observed.text},
+            parameters={"rubric": assertion.value, "answer": "\n".join([observed.text, *calls])},
             provider=assertion.provider,
             model=assertion.model,
         )
