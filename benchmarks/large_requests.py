@@ -37,7 +37,7 @@ def chat(turns, size=200):
 def costly_requests():
     """Each is at one of the limits. The last three are refused, but only once they are read."""
     fields = {f"f{number}": {"type": "string"} for number in range(230)}
-    call = {"id": "1", "function": {"name": "f", "arguments": json.dumps({"a": [[]] * 300_000})}}
+    call = {"id": "1", "function": {"name": "f", "arguments": json.dumps({"a": [[]] * 49_000})}}
     loop = [assistant("") | {"tool_calls": [call]}, {"role": "tool", "tool_call_id": "1"}]
     return {
         "15 MiB of media": {"messages": [user("This?", photo(15 * MIB))]},
@@ -45,7 +45,7 @@ def costly_requests():
         "128 tools, 90,000 values": chat(0)
         | {"tools": [function(f"t{n}", properties=fields) for n in range(128)]},
         "100,000 steps of a template": {"parameters": {"text": "x", "rows": [1] * 24_000}},
-        "1 MiB of tool arguments": {"messages": [user("This?"), *loop]},
+        "98,000 values in arguments": {"messages": [user("This?"), *loop]},
         "24 MiB of text": {"parameters": {"text": "x" * 24 * 10**6}},
         "24 MiB of escapes": {"parameters": {"text": '"\\é' * 2_400_000}},
         "99,000 values": {"parameters": {"text": "x", "rows": [{"a": 1}] * 49_000}},

@@ -22,6 +22,7 @@ from qinglong.core.clock import now_ms
 from qinglong.core.hints import suggest
 from qinglong.core.identifiers import MODEL_NAME
 from qinglong.core.refusals import Reason, Spent
+from qinglong.core.sharing import give_way_after
 
 _MAX_SIDE_BYTES = 64 * 1024
 _OUR_HEADERS = {
@@ -68,6 +69,7 @@ class ProviderCall:
         is_long_for_ollama = needs_ollamas_own_api(call, fetch)
         protocol = protocol_named("ollama") if is_long_for_ollama else self._protocol
         body = msgspec.json.encode(protocol.body(call))
+        give_way_after(len(body))
         with connection.post(protocol.url(call.provider), self._headers, body) as response:
             if not response.is_success:
                 error = ProviderError.parse(response.status_code, _side_body(response))

@@ -20,7 +20,7 @@ from apps.packages.messages import (
     ToolChoice,
     ToolResult,
 )
-from qinglong.core.documents import read_json
+from qinglong.core.documents import MAX_VALUES, has_too_many_values, read_json
 from qinglong.core.identifiers import TOOL_NAME
 from qinglong.core.refusals import Reason, Refusal, invalid
 
@@ -49,6 +49,7 @@ def read_conversation(
             raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less.")
     read = [_read_message(each, f"Message {n}") for n, each in enumerate(messages, 1)]
     _check_calls_are_answered(read)
+    _check_arguments([call.arguments for message in read for call in message.only(ToolCall)])
     defined = [_read_tool(each, f"Tool {n}") for n, each in enumerate(tools, 1)]
     if len({tool.name for tool in defined}) < len(defined):
         raise invalid("Two tools have the same name.")
@@ -153,9 +154,17 @@ def _read_call(written: Any, what: str) -> ToolCall:
         case _:
             raise invalid(f"{what} has a tool call without an id, or without a function's name.")
     text = arguments if isinstance(arguments, str) else msgspec.json.encode(arguments).decode()
-    if not isinstance(read_json(text, f"A tool call's `arguments` in {what.lower()}"), dict):
-        raise invalid(f"{what} has a tool call whose arguments are not a JSON object.")
     return ToolCall(call_id, TOOL_NAME.check(name, "tool's name"), text)
+
+
+def _check_arguments(texts: list[str]) -> None:
+    if has_too_many_values(",".join(texts)):
+        message = f"The tool calls' arguments hold more than {MAX_VALUES} JSON values."
+        raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less.")
+    for number, text in enumerate(texts, 1):
+        what = f"The field `arguments` of tool call {number}"
+        if not isinstance(read_json(text, what), dict):
+            raise invalid(f"{what} is not a JSON object.")
 
 
 def _check_calls_are_answered(messages: list[Message]) -> None:

@@ -11,6 +11,7 @@ import msgspec
 from apps.packages.messages import Media, Message
 from qinglong.core.addresses import is_http_url
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.sharing import give_way_after
 
 MAX_MEDIA = 64
 MAX_MEDIA_BYTES = 15 * 1024 * 1024
@@ -47,8 +48,8 @@ def with_checked_media(messages: list[Message]) -> list[Message]:
     check_count(len(media))
     _check_size(sum(len(each.url) - MAX_URL_CHARACTERS for each in media) * 3 // 4)
     checked = [_with_checked_parts(message) for message in messages]
-    inline = (each for message in checked for each in message.only(Media) if each.is_inline)
-    _check_size(sum(len(each.base64.rstrip("=")) * 3 // 4 for each in inline))
+    urls = [each.url for message in checked for each in message.only(Media) if each.is_inline]
+    _check_size(sum((len(url) - url.index(",") - 1) * 3 // 4 - url[-2:].count("=") for url in urls))
     return checked
 
 
@@ -68,15 +69,19 @@ def _with_checked_parts(message: Message) -> Message:
 def _checked(media: Media) -> Media:
     if header := _DATA_URL.match(media.url):
         # The base64 command breaks its lines.
-        encoded = "".join(media.url[header.end() :].split())
+        encoded = media.url[header.end() :].replace("\n", "").replace("\r", "")
+        give_way_after(len(encoded))
         try:
             content = binascii.a2b_base64(encoded, strict_mode=True)
         except ValueError:
             raise _invalid("A data: URL does not hold valid base64.") from None
+        give_way_after(len(encoded))
         if not content:
             raise _invalid("A data: URL is empty.")
         kind = _kind_of(content) or header[1].lower() or media.content_type
-        url = f"data:{kind};base64,{encoded}"
+        opening = f"data:{kind};base64,"
+        is_unchanged = header[0] == opening and header.end() + len(encoded) == len(media.url)
+        url = media.url if is_unchanged else opening + encoded  # A copy would be held all call.
     elif _is_https(media.url):
         url, kind = media.url, media.content_type or _kind_named(urlsplit(media.url).path)
     else:

@@ -7,7 +7,7 @@ import msgspec
 
 from apps.packages.content import Parameter
 from apps.packages.messages import Media, Message, Part, ToolCall
-from qinglong.core.documents import read_json
+from qinglong.core.documents import MAX_VALUES, has_too_many_values, read_json
 from qinglong.core.refusals import Reason, Refusal
 
 
@@ -72,6 +72,9 @@ def _fill(missing: list[Parameter], question: Message) -> tuple[dict[str, Any], 
     match [each for each in missing if each.required and each.name not in filled]:
         # Media alone is a whole question too.
         case [only] if text.strip() or (media and not (only.is_media or only.is_json)):
+            if only.is_json and has_too_many_values(text):
+                message = f"The last message holds more than {MAX_VALUES} JSON values."
+                raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send less.")
             filled[only.name] = json_value(only.name, text) if only.is_json else text
             left = [part for part in left if isinstance(part, Media)]
     return filled, left

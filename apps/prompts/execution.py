@@ -76,13 +76,13 @@ def execution(
     about: Target | str,
     read_request: Callable[[], Request],
     interruptible: Interruptible = nullcontext,
-    before_admitting: Callable[[Subject], None] = lambda subject: None,
+    before_admitting: Callable[[Subject, int], None] = lambda subject, size: None,
 ) -> Generator[Run | NextStep | str | Result, None, None]:
     """Yield the Run, each NextStep, the answer's pieces, then the Result. A replay is that alone.
 
     `read_request` is called once the caller is known, so a stranger's input is never read.
     `about` is what the door knows before that: the target, or only the project's id.
-    `before_admitting` may refuse a request that is no replay.
+    `before_admitting` gets the caller and the prompt's bytes, and may refuse what is no replay.
     The wait for the provider happens inside `interruptible`. Closing the generator, or any
     exception, ends the call and settles the run.
     """
@@ -110,7 +110,7 @@ def _begin(
     caller: Caller,
     about: Target | str,
     read_request: Callable[[], Request],
-    before_admitting: Callable[[Subject], None],
+    before_admitting: Callable[[Subject, int], None],
 ) -> Steps | Result:
     action = Action(
         caller,
@@ -143,7 +143,7 @@ def _begin(
 
 
 def _claim_or_replay(
-    action: Action, request: Request, before_admitting: Callable[[Subject], None]
+    action: Action, request: Request, before_admitting: Callable[[Subject, int], None]
 ) -> Steps | Result:
     target, messages = request.target, request.conversation.messages
     origins = open_ids(messages, target)
@@ -165,9 +165,9 @@ def _claim_or_replay(
             kept = live_answer_of(earlier) if request.keep_ms else None
             return Result(earlier, replayed=True, kept=kept)
         require_ai_active(action.decision)
-        before_admitting(action.decision.subject)
         require_in_reach(action.decision, target.project_id, target.package_name)
         plan = plan_execution(request, chosen_from(choice_query, wanted), reach, origins, loop)
+        before_admitting(action.decision.subject, plan.call.input_bytes)
         try:
             return Steps(action, plan, attempt=earlier.attempt + 1 if earlier else 1)
         except Overtaken:

@@ -15,6 +15,7 @@ from qinglong.core.clock import DAY_MS, HOUR_MS, MINUTE_MS
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import IDENTITY_NAME, MODEL_NAME, PACKAGE_NAME, PROMPT_ID, SLASHED_ID
 from qinglong.core.refusals import Reason, Refusal, invalid
+from qinglong.core.sharing import give_way_after
 
 DEFAULT_TIMEOUT_MS = 2 * MINUTE_MS
 MAX_TIMEOUT_MS = 10 * MINUTE_MS
@@ -145,7 +146,9 @@ class Request(msgspec.Struct, frozen=True, kw_only=True):
             *([routing] if any(routing) else []),
             *([said] if any(said) else []),
         ]
-        return msgspec.json.encode(sent, order="sorted")
+        fingerprint = msgspec.json.encode(sent, order="sorted")
+        give_way_after(len(fingerprint))
+        return fingerprint
 
 
 def prompt_in(package: Package, target: Target, reach: Reach) -> Prompt:

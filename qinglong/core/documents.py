@@ -1,6 +1,7 @@
 """Reading JSON that somebody else wrote."""
 
 import json
+import math
 import re
 from collections import Counter
 from contextlib import suppress
@@ -50,10 +51,12 @@ def convert(value: object, shape: type[T], what: str, *, strict: bool = True) ->
 def read_json(source: bytes | str, what: str, *, quote: bool = False) -> Any:
     """A repeated key is named only with `quote`, since a key may be part of a private value."""
     try:
-        value = json.loads(source, object_pairs_hook=_unique_keys)
-        _check_depth(value)
         # Python reads NaN, 1e999 and lone surrogates, none of which can be sent on.
-        json.dumps(value, ensure_ascii=False, allow_nan=False).encode()
+        value = json.loads(
+            source, object_pairs_hook=_unique_keys, parse_float=_finite, parse_constant=_finite
+        )
+        _check_depth(value)
+        msgspec.json.encode(value)
     except json.JSONDecodeError as error:
         place = f"line {error.lineno}, column {error.colno}"
         raise invalid(f"{what} is not JSON: {error.msg} ({place}).") from None
@@ -71,6 +74,8 @@ def read_json(source: bytes | str, what: str, *, quote: bool = False) -> Any:
 
 def has_too_many_values(text: str) -> bool:
     """Ask before parsing, which takes a microsecond and a hundred bytes for each value."""
+    if sum(map(text.count, ",]}")) <= MAX_VALUES:
+        return False
     pieces = text.replace("\\\\", "").replace('\\"', "").split('"', 4 * MAX_VALUES)
     outside_strings = "".join(pieces[::2])
     return sum(map(outside_strings.count, ",]}")) > MAX_VALUES
@@ -91,6 +96,12 @@ def _unique_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         [(key, _)] = Counter(key for key, _ in pairs).most_common(1)
         raise _RepeatedKey(json.dumps(key[:64]))
     return members
+
+
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError
+    return number
 
 
 def _with_whole_numbers(value: object) -> object:

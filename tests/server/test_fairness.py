@@ -128,3 +128,32 @@ def test_one_project_leaves_a_fifth_of_the_places_and_a_replay_takes_none(
         assert other_project(server)["result"]["text"] == ANSWER
         provider.release()
         assert {call.result().status_code for call in slow} == {200}
+
+
+def test_large_requests_share_a_bounded_room_and_small_ones_still_pass(site, service, provider):
+    large = "x" * 500_000
+    with (
+        Server(site, "--ai", QL3_MAX_HELD_MIB=1) as server,
+        server.client(service.token) as api,
+        ThreadPoolExecutor() as callers,
+    ):
+        provider.script = unless_bystander(lambda it: (it.released_within(90), it.answer()))
+        held = callers.submit(api.execute, "first", large)
+        provider.wait_for_calls(1)
+        chunks = iter([json.dumps({"parameters": {"text": large}}).encode()])
+
+        refused = api.execute("second", large)
+        chunked = api.post(EXECUTIONS, content=chunks, headers={"content-type": "application/json"})
+
+        assert [refused.status_code, chunked.status_code] == [429, 429]
+        assert (refused.json()["spent"], refused.headers["retry-after"]) == ("no", "1")
+        assert api.execute("small", "bystander").status_code == 200
+        provider.release()
+        assert [held.result().status_code, api.execute("second", large).status_code] == [200, 200]
+
+
+def test_json_inside_a_message_is_counted_too(api):
+    call = {"id": "1", "function": {"name": "f", "arguments": json.dumps({"a": [[]] * 60_000})}}
+    loop = [{"role": "assistant", "tool_calls": [call]}, {"role": "tool", "tool_call_id": "1"}]
+
+    assert "100000 JSON values" in api.execute(messages=loop).json()["message"]

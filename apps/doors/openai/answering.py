@@ -17,7 +17,9 @@ from qinglong.core.refusals import Reason, Refusal, Spent
 
 class AnsweringView(OpenAiView, ExecutingView):
     def answer(self, project_id: str) -> HttpResponseBase:
-        execution = HttpExecution(self, project_id, lambda: self.read_request(project_id))
+        execution = HttpExecution(
+            self, project_id, lambda: self.read_request(project_id), self.room
+        )
         if execution.replay:
             execution.replay = _with_answer(in_short_form(self.caller, execution.replay))
         if execution.request.stream:

@@ -85,7 +85,7 @@ class ChatView(AnsweringView):
         return self.answer(project_id)
 
     def read_request(self, project_id: str) -> Request:
-        body = read_fields(self.request._request, ChatRequest)
+        body = read_fields(self.read_execution(dict), ChatRequest)
         self._wants_usage = bool(body.stream_options.get("include_usage"))
         limits = [body.max_completion_tokens, body.max_tokens]
         stops = [body.stop] if isinstance(body.stop, str) else body.stop

@@ -4,15 +4,13 @@ import re
 from typing import Annotated, Any, TypeVar
 
 import msgspec
-from django.http import HttpRequest
 from msgspec import Meta
 
-from apps.doors.rest.bodies import read_body
 from apps.doors.rest.documents import Fitting, Keep, StickyKey, Temperature
 from apps.packages.content import Sampling
 from apps.packages.messages import AnswerFormat
 from qinglong.core.clock import parse_duration_ms
-from qinglong.core.documents import MAX_EXECUTION_BYTES, convert
+from qinglong.core.documents import convert
 from qinglong.core.fields import about
 from qinglong.core.refusals import invalid
 
@@ -73,8 +71,7 @@ class CommonFields(msgspec.Struct, kw_only=True):
 Body = TypeVar("Body", bound=CommonFields)
 
 
-def read_fields(request: HttpRequest, shape: type[Body]) -> Body:
-    sent = read_body(request, dict[str, Any], max_bytes=MAX_EXECUTION_BYTES)
+def read_fields(sent: dict[str, Any], shape: type[Body]) -> Body:
     fields = {name: value for name, value in sent.items() if value is not None}
     for name in sorted(fields.keys() - shape.__struct_encode_fields__ - _HARMLESS):
         if name not in _NEUTRAL or fields[name] != _NEUTRAL[name]:

@@ -66,7 +66,7 @@ class ResponsesView(AnsweringView):
         return self.answer(project_id)
 
     def read_request(self, project_id: str) -> Request:
-        body = read_fields(self.request._request, ResponsesRequest)
+        body = read_fields(self.read_execution(dict), ResponsesRequest)
         return body.as_request(project_id, identify(self))
 
     def document_of(self, result: Result) -> OpenAiResponse:

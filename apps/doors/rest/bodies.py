@@ -1,6 +1,7 @@
 """Reading a request's body: bounded in size and in time, and holding no database connection."""
 
 import json
+from collections.abc import Callable
 from typing import TypeVar
 
 import gevent
@@ -17,29 +18,47 @@ from qinglong.core.documents import (
     read_json,
 )
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.sharing import give_way_after
 
 BODY_TIMEOUT_SECONDS = 10
 # So that a photo can come over a slow line.
 _SLOWEST_BYTES_PER_SECOND = 256 * 1024
 
+_PIECE_BYTES = 1024 * 1024
+
 T = TypeVar("T")
+# Is told how many bytes will be held, and may refuse that.
+MakeRoom = Callable[[int], None]
+
+
+def _unbounded(size: int) -> None:
+    """For a body that is let go of at once."""
 
 
 def has_body(request: HttpRequest) -> bool:
     return _declared_bytes(request) > 0 or "HTTP_TRANSFER_ENCODING" in request.META
 
 
-def read_body(request: HttpRequest, shape: type[T], *, max_bytes: int = MAX_BODY_BYTES) -> T:
+def read_body(
+    request: HttpRequest,
+    shape: type[T],
+    *,
+    max_bytes: int = MAX_BODY_BYTES,
+    make_room: MakeRoom = _unbounded,
+) -> T:
     """Call it once the caller is known, with no transaction open."""
-    content = read_bytes(request, max_bytes)
+    content = read_bytes(request, max_bytes, make_room)
     try:
         value = read_json(content, "The body")
     except Refusal as refusal:
         raise http_refusal(400, "invalid_json", refusal.message) from None
+    give_way_after(len(content))
     return convert(value, shape, "The body")
 
 
-def read_bytes(request: HttpRequest, max_bytes: int = MAX_BODY_BYTES) -> bytes:
+def read_bytes(
+    request: HttpRequest, max_bytes: int = MAX_BODY_BYTES, make_room: MakeRoom = _unbounded
+) -> bytes:
     if request.META.get("HTTP_CONTENT_ENCODING", "identity") != "identity":
         raise http_refusal(415, "unsupported_content_encoding", "The body must not be compressed.")
     if request.content_type != "application/json":
@@ -52,15 +71,27 @@ def read_bytes(request: HttpRequest, max_bytes: int = MAX_BODY_BYTES) -> bytes:
     late = http_refusal(408, "request_timeout", f"The body took over {seconds} seconds.")
     try:
         with gevent.Timeout(seconds, late):
-            # Django's own stream takes a chunked body for an empty one.
-            stream = request if _declared_bytes(request) else request.META["wsgi.input"]
-            content: bytes = stream.read(max_bytes + 1 if has_body(request) else 0)
+            content = _read_at_most(request, max_bytes + 1, make_room) if has_body(request) else b""
     except (OSError, ParseException):
         raise http_refusal(400, "invalid_content_length", "The body was cut short.") from None
     if len(content) > max_bytes:
         raise _too_large(f"is larger than {max_bytes} bytes")
     if has_too_many_values(content.decode(json.detect_encoding(content), "replace")):
         raise _too_large(f"holds more than {MAX_VALUES} JSON values")
+    give_way_after(len(content))
+    return content
+
+
+def _read_at_most(request: HttpRequest, max_bytes: int, make_room: MakeRoom) -> bytes:
+    # Django's own stream takes a chunked body for an empty one.
+    if size := _declared_bytes(request):
+        make_room(size)
+    stream, pieces, read = request if size else request.META["wsgi.input"], [], 0
+    while piece := stream.read(min(_PIECE_BYTES, max_bytes - read)):
+        pieces.append(piece)
+        make_room(read := read + len(piece))
+    content = b"".join(pieces)
+    give_way_after(read)
     return content
 
 

@@ -1,7 +1,8 @@
 """The route that executes a prompt."""
 
 from collections.abc import Callable, Generator
-from typing import Annotated
+from functools import cached_property
+from typing import Annotated, TypeVar
 
 from django.http import HttpResponse, HttpResponseBase
 from msgspec import UNSET
@@ -9,6 +10,7 @@ from rest_framework.request import Request as HttpRequest
 
 from apps.doors.output_modes import retention_of
 from apps.doors.rest.bodies import read_body
+from apps.doors.rest.capacity import Room
 from apps.doors.rest.documents import ExecutionRequest, ExecutionResponse
 from apps.doors.rest.openapi import documented, parameters_in
 from apps.doors.rest.reading import OF_PROMPT
@@ -34,10 +36,21 @@ from qinglong.core.refusals import Refusal, Spent, invalid
 )
 EXECUTION_REFUSALS = [409, 422, 502, 504]
 
+Body = TypeVar("Body")
+
 
 class ExecutingView(GuardedView):
     audited_as = "prompt.execute"
     announces_steps = False
+
+    @cached_property
+    def room(self) -> Room:
+        return Room(self.kwargs["project_id"])
+
+    def read_execution(self, shape: type[Body]) -> Body:
+        return read_body(
+            self.request._request, shape, max_bytes=MAX_EXECUTION_BYTES, make_room=self.room.grow_to
+        )
 
     @property
     def wants_events(self) -> bool:
@@ -94,7 +107,9 @@ class ExecuteView(ExecutingView):
         """
         name = "{package_name}/{prompt_id}".format_map(names)
         target = Target.named(names["project_id"], name)
-        execution = HttpExecution(self, target, lambda: self._read_request(target.project_id, name))
+        execution = HttpExecution(
+            self, target, lambda: self._read_request(target.project_id, name), self.room
+        )
         if execution.replay and self._body.schema is None:
             execution.replay = in_short_form(self.caller, execution.replay)
         if execution.request.stream:
@@ -103,9 +118,7 @@ class ExecuteView(ExecutingView):
         return with_headers(json_response(self._response(result)), result)
 
     def _read_request(self, project_id: str, name: str) -> Request:
-        self._body = body = read_body(
-            self.request._request, ExecutionRequest, max_bytes=MAX_EXECUTION_BYTES
-        )
+        self._body = body = self.read_execution(ExecutionRequest)
         fields = body.settings() | identify(self, body.request_id)
         fields["takes_tool_calls"] = body.schema is None
         if body.output is not None:

@@ -8,7 +8,7 @@ from typing import Any
 from django.http import HttpResponse, HttpResponseBase
 
 from apps.access.policy import Subject
-from apps.doors.rest.capacity import holding_a_place
+from apps.doors.rest.capacity import Room, holding_a_place
 from apps.doors.rest.views import GuardedView
 from apps.prompts.execution import NextStep, execution
 from apps.prompts.models import Run
@@ -22,13 +22,19 @@ class HttpExecution:
     """Making one runs the execution up to its admission, so a refusal until then is raised here."""
 
     def __init__(
-        self, view: GuardedView, about: Target | str, read_request: Callable[[], Request]
+        self,
+        view: GuardedView,
+        about: Target | str,
+        read_request: Callable[[], Request],
+        room: Room | None = None,
     ) -> None:
         self.is_waiting_for_provider = False
         self._view = view
         self._read_request = read_request
+        self._room = room or Room(about if isinstance(about, str) else about.project_id)
         self._has_place = False
         with ExitStack() as self._cleanup:
+            self._cleanup.callback(self._room.close)
             self._progress = execution(
                 caller=view.caller,
                 about=about,
@@ -72,7 +78,8 @@ class HttpExecution:
         self._view.note(execution_id=self.request.request_id)
         return self.request
 
-    def _take_place(self, subject: Subject) -> None:
+    def _take_place(self, subject: Subject, prompt_bytes: int) -> None:
+        self._room.grow_to(prompt_bytes)
         # Only now, so that no stranger, slow sender or replay holds one.
         if not self._has_place:
             self._cleanup.enter_context(holding_a_place(self.request.target.project_id, subject.id))

@@ -3,7 +3,6 @@
 from django.http import HttpResponseBase
 from rest_framework.request import Request as HttpRequest
 
-from apps.doors.rest.bodies import read_body
 from apps.doors.rest.documents import RunRequest
 from apps.doors.rest.executing import EXECUTION_REFUSALS, ExecutingView
 from apps.doors.rest.openapi import documented
@@ -16,7 +15,6 @@ from apps.prompts.outputs import in_short_form
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
 from qinglong.core.commands import given
-from qinglong.core.documents import MAX_EXECUTION_BYTES
 
 
 class RunView(ExecutingView):
@@ -38,7 +36,9 @@ class RunView(ExecutingView):
         adds the receipts' digests and what was spent, and its request id may hold a slash. A
         `step` event announces each further call: to a fallback, or with a shorter prompt.
         """
-        execution = HttpExecution(self, project_id, lambda: self._read_request(project_id))
+        execution = HttpExecution(
+            self, project_id, lambda: self._read_request(project_id), self.room
+        )
         if execution.replay:
             execution.replay = in_short_form(self.caller, execution.replay)
         if self.wants_events:
@@ -47,7 +47,7 @@ class RunView(ExecutingView):
         return with_headers(json_response(result.executed()), result)
 
     def _read_request(self, project_id: str) -> Request:
-        body = read_body(self.request._request, RunRequest, max_bytes=MAX_EXECUTION_BYTES)
+        body = self.read_execution(RunRequest)
         has_key = "idempotency-key" in self.request.headers
         chosen = identify(self, body.request_id) if has_key else given(request_id=body.request_id)
         target = Target.named(project_id, body.target, body.label)

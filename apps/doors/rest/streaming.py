@@ -1,5 +1,6 @@
 """Server-sent events: headers at once, comments through a silence, and a caller who may leave."""
 
+import re
 from collections.abc import Generator, Iterator
 from contextlib import closing
 
@@ -15,7 +16,8 @@ from apps.doors.rest.running import HttpExecution, name_generation
 COMMENT_SECONDS = 10
 _COMMENT = b": waiting\n\n"
 _MAX_UNSENT_EVENTS = 1000
-_LINE_BREAKS = {code: f"\\u{code:04x}" for code in (0x85, 0x2028, 0x2029)}
+# Clients that split lines as Python does would break a JSON string at these three.
+_LINE_BREAK = re.compile("[\x85\u2028\u2029]")
 
 
 class EventStream(StreamingHttpResponse):
@@ -83,6 +85,7 @@ class EventStream(StreamingHttpResponse):
 
 
 def event(name: str | None, document: object) -> bytes:
-    # Clients that split lines as Python does would break a JSON string at these three.
-    data = msgspec.json.encode(document).decode().translate(_LINE_BREAKS)
+    data = msgspec.json.encode(document).decode()
+    if not data.isascii():
+        data = _LINE_BREAK.sub(lambda found: f"\\u{ord(found[0]):04x}", data)
     return (f"event: {name}\ndata: {data}\n\n" if name else f"data: {data}\n\n").encode()

@@ -21,6 +21,7 @@ from apps.packages.media import check_count
 from apps.packages.messages import Media, Message, Role
 from apps.packages.rules import input_too_large
 from qinglong.core.refusals import Reason, Refusal
+from qinglong.core.sharing import give_way
 
 MAX_STEPS = 100_000
 ROLES: dict[str, Role] = {
@@ -32,6 +33,7 @@ ROLES: dict[str, Role] = {
 
 # Going over this many characters, or copying this many keys, takes about as long as a tag.
 _UNITS_PER_STEP = 128
+_STEPS_IN_A_TURN = 4000
 
 
 def render_messages(
@@ -74,6 +76,7 @@ class _Meter:
         self._max_bytes = max_bytes
         self._bytes = 0
         self._steps = 0.0
+        self._next_pause_at = _STEPS_IN_A_TURN
 
     def helpers(self) -> dict[str, HelperFn]:
         helpers: dict[str, Callable[..., Any]] = {
@@ -107,6 +110,9 @@ class _Meter:
         if self._steps > MAX_STEPS:
             message = f"With these parameters the prompt takes over {MAX_STEPS} steps to fill in."
             raise Refusal(Reason.INPUT_TOO_LARGE, message, hint="Send shorter lists.")
+        if self._steps > self._next_pause_at:
+            self._next_pause_at = int(self._steps) + _STEPS_IN_A_TURN
+            give_way()
 
     def _mark(self, name: object) -> str:
         """A role, the history, or the number of a medium."""
