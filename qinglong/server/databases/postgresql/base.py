@@ -1,8 +1,12 @@
 """PostgreSQL, pooled, with the statements of every request sent through a pipeline."""
 
 import select
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
+import gevent
+import psycopg
 from gevent import monkey
 from psycopg.pq import TransactionStatus
 
@@ -10,6 +14,10 @@ from qinglong.core.statements import Statement
 from qinglong.databases.postgresql import base
 from qinglong.server.databases.pool import Pool, Pooled
 from qinglong.server.databases.postgresql.pipeline import Pipeline
+
+# TCP notices a dead host, but not a proxy or a server that keeps the connection and says nothing.
+# It is longer than a session waits for a lock.
+MAX_SILENCE_SECONDS = 20
 
 _poll = monkey.get_original("select", "poll")
 
@@ -30,8 +38,10 @@ class DatabaseWrapper(Pooled, base.DatabaseWrapper):
     sessions = Pool(_is_idle, _is_alive)
 
     def open_session(self, parameters: dict[str, Any]) -> Any:
-        session = super().open_session(parameters)
+        session = self._unless_silent(None, super().open_session, parameters)
         session.statements = Pipeline(session)
+        # Every wait of psycopg's own goes through this method.
+        session.wait = partial(self._unless_silent, session, session.wait)
         return session
 
     def queue(self, statement: Statement) -> None:
@@ -60,4 +70,14 @@ class DatabaseWrapper(Pooled, base.DatabaseWrapper):
     def send_queued(self) -> None:
         if self.connection is not None and self.connection.statements.waiting:
             with self.wrap_database_errors:
-                self.connection.statements.send()
+                self._unless_silent(self.connection, self.connection.statements.send)
+
+    def _unless_silent(
+        self, session: Any, wait: Callable[..., Any], *arguments: Any, **options: Any
+    ) -> Any:
+        with gevent.Timeout(MAX_SILENCE_SECONDS, exception=False):
+            return wait(*arguments, **options)
+        if session is not None:
+            session.close()
+        self.sessions.close_idle()  # Or each would keep another request waiting as long.
+        raise psycopg.OperationalError("PostgreSQL stayed silent.")
