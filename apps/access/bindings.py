@@ -1,6 +1,7 @@
 """Granting and revoking roles."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from django.db.models import Exists, OuterRef, QuerySet
 from msgspec import UNSET, UnsetType
@@ -25,6 +26,7 @@ from apps.access.roles import Permission, Role
 from qinglong.core.clock import now_ms
 from qinglong.core.hints import suggest_in_project
 from qinglong.core.identifiers import ID, IDENTITY_NAME, mention
+from qinglong.core.operations import Operation
 from qinglong.core.refusals import invalid
 
 
@@ -51,7 +53,7 @@ def grant_role(caller: Caller, asked: GrantRole) -> Grant:
 
 
 def revoke_role(caller: Caller, asked: RevokeRole) -> RoleChange:
-    action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
+    action = revoking(caller, asked, target=ID.or_none(asked.name))
     with action.changing() as decision:
         identity = find_binding(asked.project_id, asked.name).identity
         action.target = identity.name
@@ -70,6 +72,11 @@ def list_members(caller: Caller, asked: ListMembers) -> Members:
             map(_member, bindings[: asked.limit + 1]), lambda each: each.name
         )
     return Members(members, asked.project_id, next=next_name)
+
+
+def revoking(caller: Caller, asked: Operation[Any], *, target: str | None = None) -> Action:
+    """An archived project can still be read, so access to it can still be taken away."""
+    return Action.of(caller, asked, Permission.POLICY_MANAGE, target=target, even_if_archived=True)
 
 
 def latest_bindings() -> QuerySet[RoleBinding]:
@@ -100,6 +107,11 @@ def check_not_above(decision: Decision, role: str | None) -> None:
         raise Denial("role_above_own", f"The role {role} is above your own, {decision.role}.")
 
 
+def has_other_owner(project_id: str, identity_id: int) -> bool:
+    owners = latest_bindings().filter(project_id=project_id, role=Role.OWNER)
+    return owners.filter(identity__is_active=True).exclude(identity_id=identity_id).exists()
+
+
 def append_binding(
     project_id: str,
     identity_id: int,
@@ -124,14 +136,11 @@ def _change_role(
     decision: Decision, project_id: str, identity: Identity, role: Role | None, only: list[str]
 ) -> tuple[RoleBinding | None, RoleBinding]:
     """Return the binding before, and the new one."""
-    members = latest_bindings().filter(project_id=project_id)
-    before = members.filter(identity=identity).first()
+    before = latest_bindings().filter(project_id=project_id, identity=identity).first()
     current = before.role if before else None
     check_not_above(decision, current)
-    other_owners = members.filter(role=Role.OWNER, identity__is_active=True).exclude(
-        identity=identity
-    )
-    if current == Role.OWNER and role is not Role.OWNER and not other_owners.exists():
+    steps_down = current == Role.OWNER and role is not Role.OWNER
+    if steps_down and not has_other_owner(project_id, identity.id):
         raise invalid(
             f"{identity.name} is the last owner of project {project_id}.",
             hint=suggest_in_project("access grant NAME owner", lead="First:"),
@@ -139,7 +148,7 @@ def _change_role(
     # Also as a role comes back, since version 0.1.0 left the tokens of a revoked one alive.
     if role is None or current is None:
         tokens = Credential.objects.filter(project_id=project_id, identity=identity)
-        tokens.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
+        tokens.revoke(by_id=decision.subject.id)
     return before, append_binding(
         project_id, identity.id, role, changed_by_id=decision.subject.id, only=only
     )

@@ -2,6 +2,7 @@
 
 import os
 import uuid
+from collections.abc import Callable
 from enum import StrEnum
 from pathlib import Path
 
@@ -42,8 +43,12 @@ class Caller(msgspec.Struct, frozen=True, kw_only=True):
     proof: ByToken | BySession
     request_id: str = msgspec.field(default_factory=lambda: str(uuid.uuid4()))
     source_address: str | None = None
+    # The server's address as the caller knows it, such as http://prompts.internal:5800.
+    origin: str | None = None
     event_id: str | None = None
     failure_event_id: str | None = None
+    # Runs under the lock, just before a change, and raises to stop it.
+    precondition: Callable[[], None] = lambda: None
 
     @property
     def token(self) -> Token | None:

@@ -1,11 +1,13 @@
 """Issuing, listing and revoking tokens."""
 
-from django.db.models import Q, QuerySet, Subquery
+from typing import Any
 
-from apps.access.bindings import check_not_above, find_binding, latest_bindings
+from django.db.models import Case, OuterRef, Q, QuerySet, Subquery, Value, When
+
+from apps.access.bindings import check_not_above, find_binding, latest_bindings, revoking
 from apps.access.callers import Caller
 from apps.access.guard import Action
-from apps.access.models import Credential, Identity, Pepper
+from apps.access.models import Credential, CredentialQuerySet, Identity, Pepper
 from apps.access.operations import (
     IssuedToken,
     IssueToken,
@@ -103,20 +105,20 @@ def require_unretired(peppers: Keyring, message: str) -> None:
 
 def list_tokens(caller: Caller, asked: ListTokens) -> Tokens:
     with Action.of(caller, asked, Permission.AUDIT_READ).reading() as decision:
-        credentials = within_reach(decision, asked.project_id)
+        credentials = with_state(within_reach(decision, asked.project_id))
         if asked.after is not None:
             since = Subquery(credentials.filter(id=asked.after).values("created_at_ms"))
             credentials = credentials.filter(
                 Q(created_at_ms__gt=since) | Q(created_at_ms=since, id__gt=asked.after)
             )
-        credentials = credentials.select_related("identity", "issuer", "pepper")
+        credentials = credentials.select_related("identity", "issuer")
         ordered = credentials.order_by("created_at_ms", "id")[: asked.limit + 1]
         tokens, next_id = asked.page(map(_summary, ordered), lambda token: token.id)
     return Tokens(tokens, next=next_id)
 
 
 def revoke_token(caller: Caller, asked: RevokeToken) -> RevokedTokens:
-    action = Action.of(caller, asked, Permission.POLICY_MANAGE)
+    action = revoking(caller, asked)
     with action.changing() as decision:
         credentials = within_reach(decision, asked.project_id).filter(id=asked.token_id)
         if not credentials.exists():
@@ -130,7 +132,7 @@ def revoke_token(caller: Caller, asked: RevokeToken) -> RevokedTokens:
 
 
 def revoke_tokens_of(caller: Caller, asked: RevokeTokensOf) -> RevokedTokens:
-    action = Action.of(caller, asked, Permission.POLICY_MANAGE, target=ID.or_none(asked.name))
+    action = revoking(caller, asked, target=ID.or_none(asked.name))
     with action.changing() as decision:
         identity_id = find_binding(asked.project_id, asked.name).identity_id
         action.target = asked.name
@@ -140,34 +142,41 @@ def revoke_tokens_of(caller: Caller, asked: RevokeTokensOf) -> RevokedTokens:
         return _revoke(decision, asked.project_id, credentials)
 
 
-def credential_state(credential: Credential) -> str:
-    if credential.revoked_at_ms is not None or credential.pepper.retired:
-        return "revoked"
-    if credential.expires_at_ms is not None and credential.expires_at_ms <= now_ms():
-        return "expired"
-    return "active"
+def with_state(credentials: QuerySet[Credential]) -> QuerySet[Any]:
+    """Give each its `holder_role` in its project, and its `state`."""
+    binding = latest_bindings().filter(project=OuterRef("project"), identity=OuterRef("identity"))
+    # Version 0.1.0 revoked a role without marking its tokens.
+    lost_role = Q(project__isnull=False, holder_role__isnull=True)
+    is_revoked = Q(revoked_at_ms__isnull=False) | Q(pepper__retired=True) | lost_role
+    return credentials.annotate(
+        holder_role=Subquery(binding.values("role")),
+        state=Case(
+            When(is_revoked, then=Value("revoked")),
+            When(expires_at_ms__lte=now_ms(), then=Value("expired")),
+            When(identity__is_active=False, then=Value("paused")),
+            default=Value("active"),
+        ),
+    )
 
 
-def within_reach(decision: Decision, project_id: str) -> QuerySet[Credential]:
+def within_reach(decision: Decision, project_id: str) -> CredentialQuerySet:
     reach = Q(project_id=project_id)
     if decision.subject.installation_owner:
         reach |= Q(project=None)
     return Credential.objects.filter(reach)
 
 
-def _revoke(
-    decision: Decision, project_id: str, credentials: QuerySet[Credential]
-) -> RevokedTokens:
+def _revoke(decision: Decision, project_id: str, credentials: CredentialQuerySet) -> RevokedTokens:
     holders = latest_bindings().filter(
         project_id=project_id, identity__in=credentials.values("identity")
     )
     for binding in holders:
         check_not_above(decision, binding.role)
-    credentials.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms())
+    credentials.revoke(by_id=decision.subject.id)
     return RevokedTokens(sorted(credentials.values_list("id", flat=True)))
 
 
-def _summary(credential: Credential) -> TokenSummary:
+def _summary(credential: Any) -> TokenSummary:
     expires_at = format_time(credential.expires_at_ms) if credential.expires_at_ms else None
-    holder, state = credential.identity.name, credential_state(credential)
+    holder, state = credential.identity.name, credential.state
     return TokenSummary(credential.id, holder, state, expires_at, credential.issuer.name)

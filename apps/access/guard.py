@@ -5,6 +5,8 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any, Self
 
+import msgspec
+
 from apps.access import policy
 from apps.access.callers import Caller, Door
 from apps.access.policy import Decision, Denial, Subject
@@ -41,6 +43,7 @@ class Action:
         or_else: Sequence[Permission] = (),
         target: str | None = None,
         local_users_only: bool = False,
+        even_if_archived: bool = False,
     ) -> None:
         self.caller = caller
         self.operation = operation
@@ -51,6 +54,7 @@ class Action:
         self.target = target
         self.detail: str | None = None
         self._needs_strong_user = local_users_only and caller.door is Door.COMMAND
+        self._even_if_archived = even_if_archived
         self.check_input: Callable[[], None] = lambda: None
         self._standing: Standing | None = None
         self._subject: Subject | None = None
@@ -77,7 +81,9 @@ class Action:
             self.decide()  # First without the lock, so that a stranger cannot hold it.
             with durable_transaction():
                 lock_authority(self.project_id, Lock.EXCLUSIVE)
-                yield self.decide()
+                decision = self.decide()
+                self.caller.precondition()
+                yield decision
                 self.record_allowed()
 
     def authorize(self) -> Decision:
@@ -107,6 +113,8 @@ class Action:
         if self._needs_strong_user:
             policy.require_strong_user(self.caller, subject)
         self._subject = subject
+        if self._even_if_archived:
+            standing = msgspec.structs.replace(standing, project_archived=False)
         self.decision = self._decide_by_any(subject, standing)
         self.check_input()
         return self.decision

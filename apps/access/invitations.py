@@ -25,7 +25,7 @@ MAX_LIFETIME_DAYS = 30
 def invite(caller: Caller, asked: Invite) -> Invitation:
     name = asked.name
     action = Action.of(caller, asked, Permission.INSTALLATION_MANAGE, target=ID.or_none(name))
-    with action.changing():
+    with action.changing() as decision:
         lifetime_ms = parse_duration_ms(asked.expires)
         if not 0 < lifetime_ms <= MAX_LIFETIME_DAYS * DAY_MS:
             raise invalid(f"An invitation lasts more than 0s and at most {MAX_LIFETIME_DAYS}d.")
@@ -41,35 +41,40 @@ def invite(caller: Caller, asked: Invite) -> Invitation:
             seed_salt=secrets.token_hex(16),
             invitation_expires_at_ms=expires_at_ms,
         )
-        enrolment.invitation_digest = _derive(enrolment, "invitation@v1", secret)
+        enrolment.invitation_digest = derive_for(enrolment, "invitation@v1", secret)
         enrolment.save()
         identity.password = "!"
         identity.save(update_fields=["password"])
         end_sessions(identity.id)
-        end_logins_of(identity.id)
-    url = f"{settings.QL3_PUBLIC_URL or DEFAULT_URL}/admin/invitation/{secret}/"
+        end_logins_of(identity.id, by_id=decision.subject.id)
+    url = f"{settings.QL3_PUBLIC_URL or caller.origin or DEFAULT_URL}/admin/invitation/{secret}/"
     return Invitation(name, url, format_time(expires_at_ms))
 
 
 def find_invitation(secret: str) -> Enrolment | None:
     """The invitation that this secret opens, while it can still be accepted."""
-    identity_id = secret.partition("-")[0]
-    if not (identity_id.isascii() and identity_id.isdigit() and len(identity_id) < 19):
-        return None
-    open_invitations = Enrolment.objects.select_related("identity").filter(
-        identity__is_active=True, invitation_expires_at_ms__gt=now_ms()
-    )
-    enrolment = open_invitations.filter(identity_id=int(identity_id)).first()
+    enrolment = enrolment_named_by(secret)
     if enrolment is None or enrolment.invitation_digest is None:
         return None
-    presented = _derive(enrolment, "invitation@v1", secret)
+    if enrolment.invitation_expires_at_ms <= now_ms():
+        return None
+    presented = derive_for(enrolment, "invitation@v1", secret)
     return enrolment if hmac.compare_digest(presented, enrolment.invitation_digest) else None
 
 
+def enrolment_named_by(secret: str) -> Enrolment | None:
+    """Whose link this claims to be. It proves nothing."""
+    identity_id = secret.partition("-")[0]
+    if not (identity_id.isascii() and identity_id.isdigit() and len(identity_id) < 19):
+        return None
+    enrolments = Enrolment.objects.select_related("identity").filter(identity__is_active=True)
+    return enrolments.filter(identity_id=int(identity_id)).first()
+
+
 def totp_seed(enrolment: Enrolment) -> bytes:
-    return bytes.fromhex(_derive(enrolment, "totp-seed@v1", enrolment.seed_salt))[:20]
+    return bytes.fromhex(derive_for(enrolment, "totp-seed@v1", enrolment.seed_salt))[:20]
 
 
-def _derive(enrolment: Enrolment, purpose: str, text: str) -> str:
+def derive_for(enrolment: Enrolment, purpose: str, text: str) -> str:
     message = msgspec.json.encode([purpose, enrolment.identity_id, text])
     return KeyringFile.DIGESTS.read().mac(message, enrolment.digest_key_id)

@@ -8,13 +8,12 @@ import base64
 import re
 
 import msgspec
-from django.db.models import QuerySet
 
 from apps.access.bindings import latest_bindings, limits_of
 from apps.access.callers import BySession, Caller
 from apps.access.credentials import store_credential
 from apps.access.guard import Action
-from apps.access.models import Credential, LoginApproval
+from apps.access.models import Credential, CredentialQuerySet, LoginApproval
 from apps.access.operations import (
     CallerSummary,
     CollectLogin,
@@ -85,18 +84,18 @@ def collect_login(caller: Caller, asked: CollectLogin) -> LoginState:
 
 def end_login(caller: Caller, asked: EndLogin) -> RevokedTokens:
     action = Action.of(caller, asked)
-    with action.changing():
+    with action.changing() as decision:
         credential = _credential_of(caller)
-        if not _logins().filter(id=credential.id).update(revoked_at_ms=now_ms()):
+        if not _logins().filter(id=credential.id).revoke(by_id=decision.subject.id):
             hint = suggest_in_project("access revoke-token", credential.id)
             raise invalid("That is a token, and not a login.", hint=hint)
         action.target = credential.id
     return RevokedTokens([credential.id])
 
 
-def end_logins_of(identity_id: int) -> None:
+def end_logins_of(identity_id: int, *, by_id: int) -> None:
     LoginApproval.objects.filter(identity_id=identity_id).delete()
-    _logins().filter(identity_id=identity_id, revoked_at_ms=None).update(revoked_at_ms=now_ms())
+    _logins().filter(identity_id=identity_id).revoke(by_id=by_id)
 
 
 def describe_caller(caller: Caller, asked: ShowCaller) -> CallerSummary:
@@ -119,7 +118,7 @@ def describe_caller(caller: Caller, asked: ShowCaller) -> CallerSummary:
     )
 
 
-def _logins() -> QuerySet[Credential]:
+def _logins() -> CredentialQuerySet:
     return Credential.objects.filter(project=None, expires_at_ms__isnull=False)
 
 

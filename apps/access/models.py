@@ -4,6 +4,7 @@ from django.contrib.auth.base_user import AbstractBaseUser, BaseUserManager
 from django.db import models
 from django.utils.crypto import salted_hmac
 
+from qinglong.core.clock import now_ms
 from qinglong.core.triggers import AppendOnly
 
 
@@ -48,7 +49,7 @@ class Identity(AbstractBaseUser):
 
 
 class Enrolment(models.Model):
-    """A person's invitation to the admin, and their second factor.
+    """A person's invitation to the admin, and their second factor or single sign-on account.
 
     Neither secret is here. The link's is kept as an HMAC under the digest key, and the TOTP seed
     is derived from the salt and that key.
@@ -62,6 +63,20 @@ class Enrolment(models.Model):
     invitation_expires_at_ms = models.BigIntegerField()
     # The time step of the last code that was taken, so that each works once.
     last_step = models.BigIntegerField(default=0)
+    # An HMAC of the form that brought that code, so that a double click is not a second use.
+    last_form_digest = models.CharField(max_length=64, null=True)
+    # Set by whoever accepts with single sign-on. They have no password.
+    oidc_issuer = models.TextField(null=True)
+    oidc_subject = models.TextField(null=True)
+
+    class Meta:
+        constraints = [
+            models.UniqueConstraint(
+                fields=["oidc_issuer", "oidc_subject"],
+                condition=models.Q(oidc_subject__isnull=False),
+                name="one_person_for_an_account",
+            )
+        ]
 
 
 class RoleBinding(AppendOnly):
@@ -90,6 +105,12 @@ class Pepper(models.Model):
     retired = models.BooleanField(default=False)
 
 
+class CredentialQuerySet(models.QuerySet["Credential"]):
+    def revoke(self, *, by_id: int) -> int:
+        """Return how many were not revoked yet."""
+        return self.filter(revoked_at_ms=None).update(revoked_at_ms=now_ms(), revoked_by_id=by_id)
+
+
 class Credential(models.Model):
     id = models.CharField(primary_key=True, max_length=64)
     identity = models.ForeignKey(Identity, models.PROTECT, related_name="credentials")
@@ -103,6 +124,11 @@ class Credential(models.Model):
     ceiling = models.CharField(max_length=16)
     created_at_ms = models.BigIntegerField()
     revoked_at_ms = models.BigIntegerField(null=True)
+    revoked_by = models.ForeignKey(
+        Identity, models.PROTECT, null=True, related_name="+", db_index=False
+    )
+
+    objects = CredentialQuerySet.as_manager()
 
 
 class LoginApproval(models.Model):

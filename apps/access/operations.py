@@ -229,9 +229,9 @@ class Invitation(Output):
 
 
 class Invite(Operation[Invitation]):
-    """Make a one-time link, where a user sets a password and enrols TOTP for the admin.
+    """Make a one-time link, where a user sets up their sign-in to the admin.
 
-    It ends their earlier password, second factor, sessions, logins and link at once.
+    It ends their earlier way of signing in, their sessions, logins and link at once.
     """
 
     audited_as = "identity.invite"
@@ -272,7 +272,9 @@ class IssueToken(ProjectOperation[IssuedToken]):
 class TokenSummary(Output):
     id: TokenId
     name: Annotated[str, about("Its holder.")]
-    state: Annotated[str, about("`active`, `expired` or `revoked`.")]
+    state: Annotated[
+        str, about("`active`, `expired`, `revoked`, or `paused` while its holder is disabled.")
+    ]
     expires_at: ExpiresAt
     issuer: Annotated[str, about("Who issued it, and so has seen it.")]
 

@@ -116,7 +116,7 @@ def decide(
     if standing.project_version is None:
         raise _no_access("project_not_found")
     # An installation owner can always mend a project's roles, so that none is ever orphaned.
-    if subject.installation_owner and set(needs) <= _INSTALLATION_OWNERS_HOLD:
+    if subject.installation_owner and set(needs) <= INSTALLATION_OWNERS_HOLD:
         return as_installation_owner
     role = _role_in_project(standing, project_id)
     _check_permissions(subject, standing, role, frozenset(needs))
@@ -125,7 +125,7 @@ def decide(
     )
 
 
-_INSTALLATION_OWNERS_HOLD = {Permission.INSTALLATION_MANAGE, Permission.POLICY_MANAGE}
+INSTALLATION_OWNERS_HOLD = frozenset({Permission.INSTALLATION_MANAGE, Permission.POLICY_MANAGE})
 
 
 def _check_token(proof: ByToken, standing: Standing) -> None:

@@ -8,7 +8,6 @@ from apps.access.ownership import require_own_database
 from apps.access.projects import FIRST_PROJECT
 from apps.access.roles import Permission
 from apps.access.tokens import Token, write_credential_file
-from qinglong.core.clock import now_ms
 from qinglong.core.database import Lock, durable_transaction, lock_authority
 from qinglong.core.files import check_private_folders, locked_folder
 from qinglong.core.refusals import Reason
@@ -27,9 +26,7 @@ def recover_owner() -> Identity:
         with durable_transaction():
             lock_authority(None, Lock.EXCLUSIVE)
             owner = Identity.objects.filter(installation_owner=True).earliest("id")
-            Credential.objects.filter(project=None, revoked_at_ms=None).update(
-                revoked_at_ms=now_ms()
-            )
+            Credential.objects.filter(project=None).revoke(by_id=owner.id)
             store_root_credential(token, owner)
             action = Action(
                 caller,

@@ -1,6 +1,11 @@
 """What the admin adds to the server's settings."""
 
 from datetime import timedelta
+from urllib.parse import urlsplit
+
+from qinglong.core.addresses import is_http_url, is_loopback
+from qinglong.core.refusals import invalid
+from qinglong.settings.environment import env
 
 ADMIN_APPS = [
     "apps.doors.admin.apps.AdminConfig",
@@ -11,7 +16,7 @@ ADMIN_APPS = [
     "axes",
 ]
 ADMIN_MIDDLEWARE = [
-    "apps.doors.admin.middleware.protect_pages",
+    "apps.doors.admin.middleware.serve_pages",
     "whitenoise.middleware.WhiteNoiseMiddleware",
     "django.contrib.sessions.middleware.SessionMiddleware",
     "django.middleware.csrf.CsrfViewMiddleware",
@@ -25,6 +30,24 @@ ADMIN_CONTEXT_PROCESSORS = [
     "django.contrib.auth.context_processors.auth",
     "django.contrib.messages.context_processors.messages",
 ]
+
+LANGUAGE_CODE = "en"
+LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
+
+QL3_OIDC_ISSUER: str = env.str("QL3_OIDC_ISSUER", "")
+QL3_OIDC_CLIENT_ID: str = env.str("QL3_OIDC_CLIENT_ID", "")
+# Not through `env.str`, which takes a value that begins with $ for another variable's name.
+QL3_OIDC_CLIENT_SECRET: str = env.ENVIRON.get("QL3_OIDC_CLIENT_SECRET", "")
+if any(_oidc := [QL3_OIDC_ISSUER, QL3_OIDC_CLIENT_ID, QL3_OIDC_CLIENT_SECRET]):
+    if not all(_oidc):
+        raise invalid(
+            "Single sign-on needs QL3_OIDC_ISSUER, QL3_OIDC_CLIENT_ID and QL3_OIDC_CLIENT_SECRET."
+        )
+    if not is_http_url(QL3_OIDC_ISSUER) or not (
+        QL3_OIDC_ISSUER.startswith("https:")
+        or is_loopback(urlsplit(QL3_OIDC_ISSUER).hostname or "")
+    ):
+        raise invalid("QL3_OIDC_ISSUER is an https URL, such as https://login.example.com.")
 
 AUTHENTICATION_BACKENDS = [
     "axes.backends.AxesStandaloneBackend",

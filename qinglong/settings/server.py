@@ -49,6 +49,7 @@ MIDDLEWARE = [
     "django.middleware.security.SecurityMiddleware",
     *ADMIN_MIDDLEWARE,
 ]
+USE_I18N = True
 ROOT_URLCONF = "qinglong.urls"
 WSGI_APPLICATION = "qinglong.wsgi.application"
 TEMPLATES = [

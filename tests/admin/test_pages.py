@@ -7,25 +7,24 @@ import re
 import httpx
 import pytest
 
-from qinglong.core.clock import DAY_MS, now_ms
-from tests.support.admin import Visitor, row_ids
+from tests.support.admin import Visitor, row_ids, words
 from tests.support.history import write_history
 from tests.support.provider import ANSWER
-from tests.support.server import EXECUTIONS, Server
+from tests.support.server import Server
 from tests.support.site import KEY, TEMPLATE_MARKER, json_prompt
 
 FORMULA = '=HYPERLINK("#A1","x")'
 MARKUP = "\"'><script>alert(1)</script>/../"
+DEFAULT = {"project": "default"}
+# Enough for a form to reach its service, but never the state that was shown.
+UNSEEN = {"seen": "x", "nonce": "x"}
 
 
-def words(response):
-    assert response.status_code == 200, response.text
-    return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", response.text)).split())
-
-
-def exports(visitor, **query):
+def exports(visitor, project="", **filters):
     formats = ("csv", "jsonl")
-    return [visitor.submit("audit/export/", {"format": each}, **query) for each in formats]
+    return [
+        visitor.submit("audit/export/", filters, project=project, format=each) for each in formats
+    ]
 
 
 def test_an_admin_reaches_nothing_of_another_project(site, signed_in):
@@ -42,14 +41,12 @@ def test_an_admin_reaches_nothing_of_another_project(site, signed_in):
     site.refused("package", "withdraw", "foreign-package", *stranger.flags, *there)
     write_history(200)
     admin = signed_in("admin")
-    # A role that could publish there, but not review.
-    site.ok("access", "grant", "the-admin", "publisher", *there)
     hidden_rows = site.sql(
         "SELECT id FROM audit_securityaudit WHERE coalesce(project_id, '') <> 'default' "
         "AND operation_id NOT LIKE 'prompt.%' OR request_id = 'foreign-request'"
     )
 
-    for response in [*admin.crawl().values(), *exports(admin), *exports(admin, project="")]:
+    for response in [*admin.crawl().values(), *exports(admin)]:
         assert response.status_code == 200, response.url
         assert not re.search(f"foreign|{stranger.token_id}", response.text), response.url
     assert "Executions 0 " in words(admin.page())
@@ -72,24 +69,20 @@ def test_an_admin_reaches_nothing_of_another_project(site, signed_in):
     for path, query in pages.items():
         assert admin.page(path, project="default", **query).status_code in {400, 404}, path
     lists = ["", "audit/", "members/", "members/history/", "tokens/", "packages/", "providers/"]
-    for path, query in (pages | {path: {} for path in [*lists, "budgets/"]}).items():
+    lists += ["budgets/", "budgets/set/", "executions/", "members/add/", "try/"]
+    for path, query in (pages | {path: {} for path in lists}).items():
         for project in ("foreign", "no-such-project"):
             assert admin.page(path, project=project, **query).status_code == 403, path
     for path, query in actions.items():
-        assert admin.submit(path, project="foreign", **query).status_code == 403
-        assert admin.submit(path, project="default", **query).status_code in {400, 404, 409}
-    promotion = admin.submit("members/change/", {"role": "admin"}, project="foreign", name="x")
+        assert admin.submit(path, UNSEEN, project="foreign", **query).status_code == 403
+        assert admin.submit(path, UNSEEN, project="default", **query).status_code in {400, 404, 409}
+    promotion = admin.submit(
+        "members/change/", UNSEEN | {"role": "admin"}, project="foreign", name="x"
+    )
     assert {each.status_code for each in [promotion, *exports(admin, project="foreign")]} == {403}
     assert "never had a role" in words(admin.page("members/history/", name="foreign-job"))
-    assert stranger.token_id not in admin.page("tokens/", id=stranger.token_id).text
+    assert "No token matches" in words(admin.page("tokens/", q=stranger.token_id))
     site.ok("prompt", "execute", *run[:2], "still-works", *run[3:])
-
-
-def test_only_an_installation_owner_sees_rows_with_no_project(site, signed_in):
-    owner, project_owner = signed_in("owner", "owner"), signed_in("owner")
-
-    assert len(row_ids(owner.page("audit/", operation="admin.sign_in"))) == 2
-    assert row_ids(project_owner.page("audit/", operation="admin.sign_in")) == []
 
 
 def test_no_page_shows_what_was_said_or_a_secret(site, service, api, signed_in):
@@ -110,63 +103,14 @@ def test_no_page_shows_what_was_said_or_a_secret(site, service, api, signed_in):
 
     pages = {response.url: response for response in [*admin.crawl().values(), *exports(admin)]}
 
-    assert len({re.sub(r"\d+", "", url.path) for url in pages}) == 18
+    assert len({re.sub(r"\d+", "", url.path) for url in pages}) > 30
     for url, response in pages.items():
         assert response.status_code == 200, url
         assert not [secret for secret in secrets if secret in response.text], url
     with_template = {url.path for url, page in pages.items() if TEMPLATE_MARKER in page.text}
     assert with_template == {"/admin/packages/templates/", "/admin/packages/diff/"}
-    assert len(site.audit("package.read")) == 2
+    assert len(site.audit("package.read")) == len([url for url in pages if "templates" in url.path])
     assert service.token not in admin.page("audit/", credential_id=service.token).text
-
-
-def test_an_auditor_has_no_template_and_no_action(site, service, api, signed_in):
-    site.publish(json_prompt("Second version"))
-    auditor = signed_in("auditor")
-    guarded = {
-        "tokens/revoke/": {"id": service.token_id},
-        "members/revoke/": {"name": "service"},
-        "members/change/": {"name": "service"},
-        "packages/withdraw/": {"name": "notes", "generation": 2},
-        "packages/templates/": {"name": "notes", "generation": 1},
-        "packages/diff/": {"name": "notes", "old": 1, "new": 2},
-    }
-
-    pages = auditor.crawl()
-
-    assert {response.status_code for response in pages.values()} == {200}
-    assert not [url for url in pages for path in guarded if path in url]
-    for path, query in guarded.items():
-        assert auditor.page(path, **query).status_code == 403
-        assert auditor.submit(path, {"role": "viewer"}, **query).status_code in {403, 405}
-    assert site.audit("credential.revoke") == [("denied", "permission_missing")]
-    assert api.post(EXECUTIONS, json={"parameters": {}}).is_success
-
-
-def test_roles_change_by_the_services_rules_and_only_from_our_form(site, service, api, signed_in):
-    admin = signed_in("admin")
-
-    assert admin.post("/admin/members/revoke/?name=service").status_code == 403
-    assert admin.submit("members/change/", {"role": "owner"}, name="service").status_code == 403
-    assert admin.submit("members/change/", {"role": "king"}, name="service").status_code == 400
-    assert admin.submit("members/revoke/", name="owner").status_code == 403
-    assert api.execute("a").status_code == 200
-
-    admin.submit("members/change/", {"role": "viewer"}, name="service")
-    assert api.execute("b").status_code == 403
-    admin.submit("members/revoke/", name="service")
-    history = words(admin.page("members/history/", name="service"))
-    assert re.search("3 revoked .* the-admin 2 viewer .* the-admin 1 operator .* owner", history)
-
-
-def test_a_package_is_withdrawn_only_at_the_generation_that_was_confirmed(site, api, signed_in):
-    admin = signed_in("admin")
-    assert "generation=1" in admin.page("packages/withdraw/", name="notes").text
-    site.publish(json_prompt("Mended {{text}}", "text"))
-
-    assert admin.submit("packages/withdraw/", name="notes", generation=1).status_code == 409
-    assert admin.submit("packages/withdraw/", name="notes", generation=2).status_code == 302
-    assert api.execute().json()["reason"] == "package_withdrawn"
 
 
 def test_names_stay_text_in_every_page_and_export(site, signed_in):
@@ -181,7 +125,7 @@ def test_names_stay_text_in_every_page_and_export(site, signed_in):
     pages = [*admin.crawl().values(), admin.page("audit/", subject=MARKUP, since=MARKUP)]
     pages += [admin.page(path, name=MARKUP) for path in ("members/change/", "members/revoke/")]
     pages += [admin.page("members/revoke/", name=f"{MARKUP}3")]
-    pages += [admin.get(admin.submit("members/revoke/", name=MARKUP).headers["location"])]
+    pages += [admin.get(admin.confirm("members/revoke/", name=MARKUP).headers["location"])]
 
     for response in pages:
         assert response.status_code < 500
@@ -197,66 +141,22 @@ def test_names_stay_text_in_every_page_and_export(site, signed_in):
     assert FORMULA in {json.loads(line)["target"] for line in as_jsonl.text.splitlines()}
 
 
-def test_the_overview_says_what_is_wrong(site, api, provider, signed_in):
-    write_history(1500)
-    provider.sends({}, 400)
-    reason = api.execute("rejected").json()["reason"]
-    expiring = site.ok("access", "issue-token", "service", "--expires", "3d")["id"]
-    auditor = signed_in("auditor")
-    first_shown_ms = (now_ms() // DAY_MS - 29) * DAY_MS
-    runs = f"prompts_run WHERE admitted_at_ms >= {first_shown_ms}"
-    [(executions, tokens)] = site.sql(
-        f"SELECT count(*), sum(input_tokens + output_tokens) FROM {runs}"
-    )
-    failures = site.count(f"{runs} AND status = 'failed'")
-    rows = f"audit_securityaudit WHERE occurred_at_ms >= {first_shown_ms}"
-    denials = site.count(f"{rows} AND outcome <> 'allowed'")
-
-    for _ in ("adding up", "added up"):
-        shown = words(auditor.page())
-        totals = re.findall(r"(?:Executions|Failures|Denials|Model tokens) ([\d,]+)", shown)
-        assert totals == [f"{count:,}" for count in (executions, failures, denials, tokens)]
-    assert site.count("prompts_daytotal")
-    assert re.search(f"Latest failures [^/]*notes/digest {reason} .* provider_rate_limited", shown)
-    assert (expiring in shown, "never been sealed" in shown) == (True, True)
-
-    site.ok("audit", "seal")
-    site.ok("audit", "verify")
-    assert "Verified intact" in words(auditor.page())
-    site.drop_triggers("audit_securityaudit")
-    site.sql("UPDATE audit_securityaudit SET subject_id = 'other' WHERE id = 1")
-    assert "does not match its MAC" in words(auditor.page("audit/1/"))
-    site.run("audit", "verify")
-    assert "The trail is not intact. Tell an installation owner." in words(auditor.page())
-
-
-def test_older_pages_list_each_matching_row_once(site, service, signed_in):
-    write_history(400)
-    auditor = signed_in("auditor")
-    listed, response = [], auditor.page("audit/", subject="service", operation="prompt.execute")
-
-    while older := re.search(r'rel="next" href="(.*?)"', response.text):
-        listed += row_ids(response)
-        response = auditor.get(html.unescape(older[1]))
-
-    matching = "subject_id = 'service' AND operation_id = 'prompt.execute'"
-    stored = site.sql(f"SELECT id FROM audit_securityaudit WHERE {matching} ORDER BY id DESC")
-    assert listed + row_ids(response) == [row_id for (row_id,) in stored]
-
-
 def test_a_bad_query_is_refused_and_never_crashes(signed_in):
     admin = signed_in("admin")
     asked = {
         "audit/": ["project", "since", "until", "outcome", "before", "subject", "request_id"],
         "execution/": ["request_id"],
-        "members/": ["page"],
+        "executions/": ["project", "until", "outcome", "before", "caller", "model", "generation"],
+        "try/prompt/": ["target"],
+        "members/": ["p", "q"],
         "members/history/": ["name"],
         "members/change/": ["name"],
-        "tokens/": ["id"],
+        "tokens/": ["q", "state"],
         "tokens/revoke/": ["id"],
         "packages/history/": ["name"],
         "packages/diff/": ["old"],
         "packages/withdraw/": ["name"],
+        "packages/label/": ["name"],
         "budgets/": ["window"],
     }
 
@@ -265,25 +165,131 @@ def test_a_bad_query_is_refused_and_never_crashes(signed_in):
             assert admin.page(path, **query).status_code == 400, (path, query)
     assert admin.page(f"audit/{10**30}/").status_code == 404
     assert admin.page("packages/templates/", name="notes", generation=10**8).status_code == 404
-    assert admin.page("audit/", since="0001-01-01", until="9999-12-31").status_code == 200
+    for path in ("audit/", "executions/"):
+        assert admin.page(path, since="0001-01-01", until="9999-12-31").status_code == 200
 
 
-def test_the_diff_and_the_budget_page_agree_with_their_commands(site, api, signed_in):
+def test_the_installations_rows_are_for_its_owner_and_in_no_project(site, signed_in):
+    owner, project_owner = signed_in("owner", "owner"), signed_in("owner")
+    sign_ins = {"operation": "admin.sign_in"}
+
+    assert words(owner.page("audit/", **sign_ins)).count(" installation ") == 2
+    assert row_ids(owner.page("audit/", **sign_ins, project="default")) == []
+    assert row_ids(project_owner.page("audit/", **sign_ins)) == []
+    counts = [exports(owner, **where)[0].text.count("admin.sign_in") for where in ({}, DEFAULT)]
+    assert counts == [2, 0]
+
+
+def test_each_role_is_offered_the_pages_that_open_for_it(site, service, api, signed_in):
     api.execute()
-    site.ok("budget", "set", "--window", "month", "--calls", 10)
-    site.publish(json_prompt("Second <b>version</b>"))
-    admin = signed_in("admin")
+    site.publish(json_prompt("Second version"))
+    reading = {"", "packages/", "packages/history/"}
+    reviewing = {"audit/", "audit/N/", "budgets/", "members/", "members/history/", "tokens/"}
+    publishing = {"templates", "diff", "withdraw", "roll-back", "label", "canary"}
+    expected = {
+        "viewer": reading | {"executions/"},
+        "operator": reading | {"executions/", "providers/", "try/", "try/prompt/"},
+        "publisher": reading | {f"packages/{each}/" for each in publishing},
+        "auditor": reading | reviewing | {"executions/", "execution/", "providers/"},
+    }
+    query = {"name": "notes", "id": service.token_id, "generation": 1, "old": 1, "new": 2}
+    guarded = ["packages/templates/", "packages/withdraw/", "tokens/revoke/", "tokens/", "try/"]
 
-    diff = re.search(
-        r"<pre.*?>(.*)</pre>", admin.page("packages/diff/", name="notes", old=1, new=2).text, re.S
-    )[1]
-    budgets = words(admin.page("budgets/"))
+    for role, paths in expected.items():
+        member = signed_in(role)
+        pages = member.crawl().values()
 
-    printed = site.run("package", "diff", "notes", 1, 2).stdout
+        assert {response.status_code for response in pages} == {200}, role
+        assert {re.sub(r"\d+", "N", page.url.path[len("/admin/") :]) for page in pages} == paths
+        for path in set(guarded) - paths:
+            assert "Go to the overview" in words(member.page(path, **query), 403), (role, path)
+        assert member.submit("tokens/revoke/", UNSEEN, **query).status_code == 403
+    assert site.audit("credential.revoke") == [("denied", "permission_missing")] * 4
+
+
+def test_the_diff_spells_out_and_marks_what_the_command_prints(site, signed_in):
+    line = "Keep <b>this</b> as it is. " * 30
+    site.publish_dotprompt(f"{line}Be brief, and kind.\nPlain\n")
+    site.publish_dotprompt(f"{line}Be long, and kind!\nPl\u200bain\U000e0041\n")
+
+    page = signed_in("admin").page("packages/diff/", name="notes", old=2, new=3)
+
+    diff = re.search(r"<pre.*?>(.*)</pre>", page.text, re.S)[1]
+    printed = site.run("package", "diff", "notes", 2, 3).stdout
     assert html.unescape(re.sub("<[^>]*>", "", diff)).strip() == printed.strip()
-    assert site.audit("package.diff") == [("allowed", "role_grant")] * 2
-    for fact in ("Calls per month 1 of 10", "notes/digest 1 15", "service 1 15"):
-        assert fact in budgets
+    assert r"+Pl\u200bain\U000e0041" in printed
+    assert re.findall("<mark>([^<]*)</mark>", diff) == ["brief", ".", "Plain", "long", "!"]
+
+
+def test_providers_are_shown_as_their_command_shows_them(site, api, provider, signed_in):
+    api.execute("to-acme")
+    site.ok("access", "add-project", "other")
+    site.add_provider(provider.url, name="removed")
+    site.add_provider(provider.url, "--project", "other", name="keyless")
+    site.ok("provider", "remove", "removed")
+    site.ok("provider", "update", "acme", "--base-url", "http://127.0.0.1:1/v1")
+    auditor = signed_in("auditor")
+
+    page = auditor.page("providers/")
+
+    listed = [(each["name"], each["key"]) for each in site.ok("provider", "list")["providers"]]
+    assert listed == [("acme", "stale"), ("keyless", "none")]
+    assert re.search("acme .* Key stale .* keyless .* Key no key", words(page))
+    assert "removed" not in words(page)
+    activity = html.unescape(re.search('href="([^"]*provider=acme)"', page.text)[1])
+    assert "to-acme" in auditor.get(activity).text
+
+
+def test_tokens_and_members_are_searched_and_say_what_became_of_them(site, server, signed_in):
+    used, paused, orphan = (
+        site.add_member(name, "operator") for name in ("used", "paused", "orphan")
+    )
+    site.execute(*used.flags)
+    site.ok("access", "disable", "paused")
+    site.ok("access", "revoke", "orphan")
+    site.sql("UPDATE access_credential SET revoked_at_ms = NULL, revoked_by_id = NULL")  # As 0.1.0.
+    site.ok("access", "revoke-token", used.token_id)
+    with server.client(used.token) as api:
+        assert api.execute().status_code == 401
+    for number in range(50):
+        site.ok("access", "grant", f"many-{number:02}", "viewer")
+    auditor = signed_in("auditor")
+
+    def tokens(**query):
+        return words(auditor.get("/admin/tokens/", params=query, follow_redirects=True))
+
+    assert "used revoked by owner, just now just now" in tokens(q=used.token)
+    assert f"{orphan.token_id} orphan revoked None on record" in tokens(q="ORPH")
+    assert f"{paused.token_id} paused paused" in tokens(state="paused")
+    assert "No token matches" in tokens(state="active")
+    found = re.findall(
+        r"many-\d+|orphan", words(auditor.page("members/", q="many-4", role="viewer"))
+    )
+    assert found == [f"many-{number}" for number in range(40, 50)]
+    assert "orphan Person revoked" in words(auditor.page("members/", p=2))
+    assert auditor.page("tokens/", digest__startswith="a").status_code == 400
+
+    refused = {"subject": "used", "outcome": "refused"}
+    assert "token of used" in words(auditor.page("audit/", **refused))
+    [row] = csv.DictReader(io.StringIO(exports(auditor, **refused)[0].text))
+    assert (row["reasons"], row["token_holder"]) == ("credential_revoked", "used")
+
+
+def test_the_trail_keeps_its_filters_and_leaves_out_page_views(site, api, signed_in):
+    api.execute()
+    site.ok("access", "add-project", "other")
+    site.ok("access", "grant", "the-auditor", "auditor", "--project", "other")
+    auditor = signed_in("auditor")
+    auditor.page("execution/", request_id="req-1", **DEFAULT)
+
+    page = auditor.page("audit/", target="digest ", **DEFAULT)
+
+    assert len(row_ids(page)) == 1
+    assert len(row_ids(auditor.page("audit/", target="digest", page_views="on"))) == 2
+    assert 'href="/admin/audit/?project=other&amp;target=digest+"' in page.text
+    del auditor.cookies["ql3_session"]
+    [late, _] = exports(auditor, target="digest", **DEFAULT)
+    assert late.headers["location"] == "/admin/audit/?project=default&target=digest"
 
 
 def test_a_waiting_export_holds_no_connection_and_ends_with_the_role(site, service):
@@ -291,8 +297,8 @@ def test_a_waiting_export_holds_no_connection_and_ends_with_the_role(site, servi
     site.ok("access", "grant", "reviewer", "auditor")
     with Server(site, QL3_DATABASE_POOL=1) as server, Visitor(server) as reviewer:
         reviewer.enrol(site, "reviewer")
-        form = {"csrfmiddlewaretoken": reviewer.cookies["ql3_csrf"], "format": "jsonl"}
-        with reviewer.stream("POST", "/admin/audit/export/", data=form) as export:
+        form = {"csrfmiddlewaretoken": reviewer.cookies["ql3_csrf"]}
+        with reviewer.stream("POST", "/admin/audit/export/?format=jsonl", data=form) as export:
             lines = export.iter_lines()
             next(lines)
 

@@ -3,7 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.admin import PASSWORD, Visitor, invitation_path
+from tests.support.admin import PASSWORD, Visitor, invitation_path, words
 from tests.support.server import PROMPTS, Server
 from tests.support.site import Site
 
@@ -23,7 +23,7 @@ def test_an_invitation_works_once_and_leaves_no_secret_behind(site, server, visi
     assert visitor.accept(invitation).status_code == 302
 
     assert visitor.is_signed_in
-    assert visitor.get(invitation).status_code == 404
+    assert words(visitor.get(invitation), 404).endswith("Sign in")
     assert visitor.accept(invitation, "another good password").status_code == 404
     visitor.sign_in(PASSWORD, "654321", password="mistyped-marker")
     app, link_secret = visitor.app, invitation.split("/")[3]
@@ -50,8 +50,8 @@ def test_only_an_installation_owner_invites_and_only_an_active_user(site, servic
     assert site.refused("access", "invite", "owner", *project_owner.flags) == "forbidden"
 
     site.ok("access", "disable", "project-owner")
-    for words in (["service"], ["nobody"], ["project-owner"], ["owner", "--expires", "31d"]):
-        assert site.refused("access", "invite", *words) == "invalid_request"
+    for flags in (["service"], ["nobody"], ["project-owner"], ["owner", "--expires", "31d"]):
+        assert site.refused("access", "invite", *flags) == "invalid_request"
 
 
 def test_every_sign_in_needs_the_password_and_an_unused_code(site, signed_in, visitor):
@@ -66,9 +66,10 @@ def test_every_sign_in_needs_the_password_and_an_unused_code(site, signed_in, vi
     ]
 
     assert [response.status_code for response in refused] == [400] * 4
+    assert code not in refused[1].text
     assert not visitor.is_signed_in
     assert rejections(site) == ["code_wrong", "password_wrong", "code_wrong", "not_enrolled"]
-    welcome = visitor.sign_in("second", second.app.next_code(), next="//elsewhere.invalid/admin/")
+    welcome = visitor.sign_in("second ", second.app.next_code(), next="//elsewhere.invalid/admin/")
     assert (welcome.headers["location"], visitor.is_signed_in) == ("/admin/", True)
     assert site.audit("admin.sign_in")[-1] == ("allowed", "multi_factor")
 
@@ -82,6 +83,23 @@ def test_of_racing_sign_ins_with_one_code_one_wins(server, signed_in):
 
     with ThreadPoolExecutor(4) as rivals:
         assert sorted(rivals.map(sign_in, range(4))) == [302, 400, 400, 400]
+
+
+def test_a_double_click_on_finish_or_sign_in_signs_in(site, server, visitor):
+    def click_twice(send):
+        with Visitor(server) as first, Visitor(server) as second, ThreadPoolExecutor(2) as clicks:
+            for each in (first, second):
+                each.cookies.update(visitor.cookies)
+            assert [each.status_code for each in clicks.map(send, [first, second])] == [302, 302]
+            assert (first.is_signed_in, second.is_signed_in) == (True, True)
+
+    visitor.scan(invitation := invitation_path(site, "owner"))
+    codes = [visitor.app.next_code() for _ in range(2)]
+
+    click_twice(lambda browser: browser.accept(invitation, code=codes[0]))
+    click_twice(lambda browser: browser.sign_in("owner", codes[1]))
+
+    assert (len(site.audit("admin.enrol")), rejections(site)) == (1, [])
 
 
 def test_five_failures_lock_that_name_at_that_network_alone(site):
@@ -122,11 +140,12 @@ def test_a_new_invitation_ends_the_password_the_app_and_the_session(site, signed
 
 def test_a_revoked_role_and_a_disabled_identity_count_at_once(site, signed_in):
     auditor = signed_in("auditor")
-    pages = ["", "audit/", "tokens/", "budgets/"]
+    pages = ["audit/", "executions/", "tokens/", "budgets/"]
 
     site.ok("access", "revoke", "the-auditor")
     assert {auditor.page(path).status_code for path in pages} == {403}
-    assert {auditor.page(path, project="default").status_code for path in pages} == {403}
+    assert {auditor.page(path, project="default").status_code for path in ["", *pages]} == {403}
+    assert "a role in no project" in words(auditor.page())
 
     site.ok("access", "grant", "the-auditor", "auditor")
     assert auditor.page().status_code == 200
@@ -168,8 +187,8 @@ def test_a_root_from_a_local_install_serves_the_admin_after_migrate(tmp_path):
         f"import sys; sys.modules.update(dict.fromkeys({absent})); "
         "from qinglong.cli import ql3; ql3()"
     )
-    for words in ("init", "access invite owner", "audit list", "audit export", "audit seal"):
-        finished = site.spawn(*words.split(), program=[sys.executable, "-c", local_ql3]).finish()
+    for command in ("init", "access invite owner", "audit list", "audit export", "audit seal"):
+        finished = site.spawn(*command.split(), program=[sys.executable, "-c", local_ql3]).finish()
         assert finished.status == 0, finished
     assert site.run("serve").stderr.splitlines()[-1] == "Hint: ql3 migrate"
 

@@ -8,6 +8,7 @@ import os
 import re
 import shutil
 import time
+from collections import Counter
 from contextlib import contextmanager
 from urllib.parse import urlsplit
 
@@ -54,6 +55,23 @@ class Visitor(Client):
         form = {"csrfmiddlewaretoken": self.cookies["ql3_csrf"], **(fields or {})}
         return self.post(f"/admin/{path.removeprefix('/admin/')}", params=query, data=form)
 
+    def open_form(self, path, **query):
+        """The hidden fields of a page that changes something."""
+        response = self.page(path, **query)
+        assert response.status_code == 200, words(response, response.status_code)
+        return dict(re.findall(r'type="hidden" name="(seen|nonce)" value="(\w+)"', response.text))
+
+    def confirm(self, path, fields=None, **query):
+        return self.submit(path, self.open_form(path, **query) | (fields or {}), **query)
+
+    def try_prompt(self, target, **parameters):
+        return self.post(
+            "/admin/try/run/",
+            params={"target": target},
+            json={"parameters": parameters},
+            headers={"x-csrftoken": self.cookies["ql3_csrf"]},
+        )
+
     def scan(self, invitation):
         self.app = Authenticator(re.search(r'id="totp-key">(.*?)<', self.get(invitation).text)[1])
 
@@ -76,17 +94,31 @@ class Visitor(Client):
         return self.page().status_code != 302
 
     def crawl(self):
-        """Every page that links lead to, by URL. Of the endless audit lists, the simplest."""
-        pages, waiting = {}, ["/admin/"]
+        """Every page that links lead to, by URL. Of the endless filtered lists, the simplest."""
+        pages, waiting, kinds = {}, ["/admin/"], Counter()
         while waiting:
             url = waiting.pop(0)
-            kind = (re.sub(r"\d+", "", url) if "/audit/" in url else url).partition("&")[0]
-            if url in pages or sum(re.sub(r"\d+", "", each).startswith(kind) for each in pages) > 9:
+            kind = re.sub(r"=[^&]*|\d+", "", url)
+            is_endless = re.search("/(audit|executions)/", url)
+            if url in pages or (is_endless and (kinds[kind] > 3 or url.count("&") > 1)):
                 continue
+            kinds[kind] += 1
             pages[url] = self.get(url)
-            links = re.findall(r'href="(/admin/[^"]*)"', pages[url].text)
-            waiting += [html.unescape(link) for link in links if "since=" not in link]
+            found = re.findall(r'href="(/admin/[^"]*)"', pages[url].text)
+            waiting += map(html.unescape, found)
         return pages
+
+
+def words(response, status=200):
+    assert response.status_code == status, response.text
+    content = response.text.partition("<main")[2].partition("</main>")[0]
+    return " ".join(html.unescape(re.sub(r"^[^>]*>|<[^>]*>", " ", content)).split())
+
+
+def links(response):
+    """The paths that a page links to, without /admin/ and their queries."""
+    assert response.status_code == 200, response.text
+    return set(re.findall(r'href="/admin/([^"?]*)', response.text))
 
 
 def row_ids(response):
@@ -121,6 +153,13 @@ def accept_in_browser(page, url):
     page.get_by_label("New password").fill(PASSWORD)
     page.get_by_label("The same again").fill(PASSWORD)
     page.get_by_label("Code from your app").fill(app.next_code())
-    page.get_by_role("button", name="Finish").click()
+    page.get_by_role("button", name="Finish").dblclick()
     page.wait_for_url("**/admin/")
     return app
+
+
+def sign_in_in_browser(page, name, app):
+    page.get_by_label("Name").fill(name)
+    page.get_by_label("Password").fill(PASSWORD)
+    page.get_by_label("Code from your app").fill(app.next_code())
+    page.get_by_role("button", name="Sign in", exact=True).dblclick()

@@ -1,7 +1,7 @@
 """Takes the admin's screenshots, from a throwaway installation with made-up traffic.
 
 python -m tests.support.screenshots            those in docs/images
-python -m tests.support.screenshots FOLDER     every page, in light and dark
+python -m tests.support.screenshots FOLDER     every page: English, light, desktop, and the opposite
 """
 
 import shutil
@@ -15,90 +15,148 @@ from tests.support.provider import FakeProvider
 from tests.support.server import Server
 from tests.support.site import CHECKOUT
 
-IN_DOCS = {"overview": "light", "audit": "light", "execution": "dark"}
+DESKTOP, PHONE = {"width": 1280, "height": 800}, {"width": 390, "height": 844}
+# By file, the page, theme and language.
+IN_DOCS = {
+    "admin-overview": ("overview", "light", "en"),
+    "admin-overview-zh": ("overview", "light", "zh-CN"),
+    "admin-executions": ("executions", "light", "en"),
+    "admin-try": ("trial", "dark", "en"),
+    "admin-audit": ("audit", "light", "en"),
+}
 PAGES = {
     "overview": "?project=default",
-    "overview-of-all": "",
-    "audit": "audit/?project=default&target=ops/summarize-log&since=7d",
-    "audit-of-all": "audit/",
-    "audit-bad-filter": "audit/?since=soon",
-    "event": "audit/200/?project=default",
+    "overview-of-all": "?",
+    "first-steps": "?project=support",
+    "home": "?project=legal",
+    "executions": "executions/?project=default",
+    "executions-bad-filter": "executions/?since=soon",
     "execution": "execution/?project=default&request_id=nightly-0412",
-    "members": "members/",
-    "subject": "members/history/?project=default&name=nightly-job",
+    "prompts": "try/?project=default",
+    "trial": "try/prompt/?project=default&target=ops/summarize-log",
+    "audit": "audit/?project=default&target=summarize-log&since=7d",
+    "audit-of-all": "audit/?page_views=on",
+    "event": "audit/200/?project=default",
+    "members": "members/?project=default",
+    "member": "members/history/?project=default&name=nightly-job",
+    "add-member": "members/add/?project=default",
     "change-role": "members/change/?project=default&name=nightly-job",
-    "revoke-role": "members/revoke/?project=default&name=nightly-job",
+    "new-invitation": "members/invite/?project=default&name=nightly-job",
+    "new-token": "tokens/issue/?project=default&name=nightly-job",
     "tokens": "tokens/?project=default",
     "revoke-token": "tokens/revoke/?project=default&id={token_id}",
     "packages": "packages/?project=default",
     "package": "packages/history/?project=default&name=ops",
     "templates": "packages/templates/?project=default&name=ops&generation=2",
     "diff": "packages/diff/?project=default&name=ops&old=1&new=2",
-    "withdraw": "packages/withdraw/?project=default&name=ops",
+    "canary": "packages/canary/?project=default&name=ops&generation=3",
     "providers": "providers/?project=default",
+    "set-key": "providers/key/?project=default&name=acme",
+    "set-price": "providers/price/?project=default&name=acme&model=m1",
     "budgets": "budgets/?project=default",
+    "set-budget": "budgets/set/?project=default&window=month",
+    "add-project": "projects/add/",
     "refusal": "audit/?project=other",
     "not-found": "nothing/",
     "sign-in": "sign-in/",
     "invitation": "{invitation}",
+    "login-approval": "login-approval/?code=AAAA-BBBB-CCCC",
 }
+LOG = "03:00 backup started\n03:04 ERROR write /var/backups/db.tar: no space left on device"
+SUMMARY = "The backup failed at 03:04, because the disk that holds /var/backups is full."
 
 
 def main():
     from tests.support.in_process import InProcessSite
 
-    if sys.argv[1:]:
-        folder = Path(sys.argv[1])
-        shots = {f"{name}-{theme}": (name, theme) for name in PAGES for theme in ("light", "dark")}
-    else:
-        folder = CHECKOUT / "docs/images"
-        shots = {f"admin-{name}": (name, theme) for name, theme in IN_DOCS.items()}
+    folder, shots = CHECKOUT / "docs/images", IN_DOCS
+    if is_every_page := bool(sys.argv[1:]):
+        folder, looks = Path(sys.argv[1]), [("light", "en"), ("dark", "zh-CN")]
+        shots = {f"{name}-{look[0]}": (name, *look) for look in looks for name in PAGES}
     with tempfile.TemporaryDirectory() as scratch, FakeProvider() as provider:
         site = InProcessSite(Path(scratch))
         assert site.spawn("init").finish().status == 0
         with site.active():
             blanks = furnish(site, provider)
             own_invitation = invitation_path(site, "owner")
-        with Server(site) as server, chromium() as browser:
-            page = browser.new_page(viewport={"width": 1280, "height": 740})
-            accept_in_browser(page, server.url + own_invitation)
-            for file_name, (name, theme) in shots.items():
-                page.emulate_media(color_scheme=theme)
-                page.goto(f"{server.url}/admin/{PAGES[name].format(**blanks)}")
-                page.screenshot(path=folder / f"{file_name}.png")
+        with Server(site, "--ai") as server, chromium() as browser:
+            first = browser.new_page()
+            accept_in_browser(first, server.url + own_invitation)
+            for file_name, (name, theme, language) in shots.items():
+                page = browser.new_page(
+                    viewport=PHONE if is_every_page and theme == "dark" else DESKTOP,
+                    color_scheme=theme,
+                    locale=language,
+                    storage_state=first.context.storage_state(),
+                )
+                open_page(page, server, name, blanks)
+                page.screenshot(path=folder / f"{file_name}.png", full_page=is_every_page)
+                page.close()
 
 
-def furnish(site, provider):
+def open_page(page, server, name, blanks):
+    page.goto(f"{server.url}/admin/{PAGES[name].format(**blanks)}")
+    if name == "trial":
+        page.locator("[data-parameter=log]").fill(LOG)
+        page.locator("#run").click()
+        page.wait_for_selector("#facts:visible")
+    elif name.startswith("new-"):
+        page.locator("main button.primary").click()
+        page.wait_for_selector(".copyable")
+
+
+def furnish(site, provider, rows=6000):
     """Returns what fills the blanks in PAGES."""
     from tests.support.history import write_history
 
     site.add_provider(provider.url)
-    site.ok("provider", "price", "acme", "m1", "--input", "1", "--output", "4")
-    site.ok("access", "add-project", "support")
-    package = shutil.copytree(CHECKOUT / "examples/ops", site.folder / "ops")
-    site.ok("package", "publish", package)
-    with (package / "prompts/summarize-log.prompt").open("a") as prompt:
-        prompt.write("Answer in five lines at most.\n")
-    site.ok("package", "publish", package)
+    for model in ("m1", "m2"):
+        site.ok("provider", "price", "acme", model, "--input", "1", "--output", "4")
+    site.ok("provider", "fallback", "acme/m2")
+    for project in ("support", "legal"):
+        site.ok("access", "add-project", project)
+    site.ok("access", "grant", "counsel", "owner", "--project", "legal")
+    site.ok("access", "grant", "owner", "developer", "--project", "legal")
+    _publish_three_generations(site)
     site.ok("access", "grant", "nightly-job", "viewer")
     job = site.add_member("nightly-job", "operator")
     site.add_member("alert-router", "operator", type="api_app")
-    site.add_member("status-page", "operator", type="api_app")
-    write_history(6000)
+    retired = site.add_member("status-page", "operator", type="api_app")
+    write_history(rows)
+    site.ok("access", "revoke-token", retired.token_id)
     site.ok("access", "issue-token", "alert-router", "--expires", "6d")
     site.ok("access", "grant", "reviewer", "auditor")
-    site.ok("budget", "set", "--window", "month", "--cost", "20", "--tokens", "9000000")
-    site.ok("budget", "set", "--window", "day", "--calls", "500", "--per-caller")
-    words = ["ops/summarize-log", "-p", "log=Done.", "--request-id", "nightly-0412", *job.flags]
-    provider.script = lambda exchange: exchange.send({}, 429)
-    site.run("prompt", "execute", *words)
-    provider.script = lambda exchange: exchange.answer()
-    for _ in ("resumed", "replayed"):
-        site.run("prompt", "execute", *words)
+    site.ok("budget", "set", "--window", "month", "--cost", rows // 300, "--calls", rows)
+    _run_for_real(site, provider, job)
     site.ok("audit", "seal")
     site.ok("audit", "verify")
     invitation = invitation_path(site, "reviewer").removeprefix("/admin/")
     return {"token_id": job.token_id, "invitation": invitation}
+
+
+def _publish_three_generations(site):
+    package = shutil.copytree(CHECKOUT / "examples/ops", site.folder / "ops")
+    prompt = package / "prompts/summarize-log.prompt"
+    site.ok("package", "publish", package)
+    prompt.write_text(prompt.read_text().replace(" the ", " th\u200be whole ", 1))
+    site.ok("package", "publish", package)
+    prompt.write_text(prompt.read_text() + "Answer in five lines at most.\n")
+    site.ok("package", "publish", package, "--label", "staging")
+    site.ok("package", "promote", "ops", "staging", "--percent", "10")
+
+
+def _run_for_real(site, provider, job):
+    """One request id that fails, falls back and is replayed, and one that a budget refuses."""
+    words = ["prompt", "execute", "ops/summarize-log", "-p", "log=Done.", *job.flags]
+    for turned_away in ({"m1", "m2"}, {"m1"}, set()):
+        provider.script = lambda exchange, models=turned_away: (
+            exchange.send({}, 429)
+            if exchange.call.body["model"] in models
+            else exchange.answer(SUMMARY)
+        )
+        site.run(*words, "--request-id", "nightly-0412")
+    site.ok("budget", "set", "--window", "day", "--calls", "1", "--caller", job.name)
+    site.run(*words)
 
 
 if __name__ == "__main__":

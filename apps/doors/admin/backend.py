@@ -31,5 +31,5 @@ def source_network(request: HttpRequest) -> str:
 
 def masked_name(request: HttpRequest, credentials: dict[str, Any] | None) -> str:
     """What axes stores for a name, which may be a password that was typed into the wrong field."""
-    name = (credentials or {}).get("name", "")
+    name = (credentials or {}).get("name", "").strip()
     return salted_hmac("sign-in-name@v1", name, algorithm="sha256").hexdigest()

@@ -1,33 +1,59 @@
-"""The admin site. It registers no model: every page reads, and every action calls, a service."""
+"""The admin site. It edits no model: every page reads, and every change calls, a service."""
 
+from functools import partial
 from typing import Any
 
 from django.contrib.admin import AdminSite
 from django.http import HttpRequest, HttpResponseBase
 from django.urls import URLPattern, URLResolver, path, re_path
+from django.utils.translation import gettext as _
 from django.views.decorators.cache import never_cache
 from django.views.decorators.http import require_http_methods
 
+from apps.doors.admin.changes import budgets, members, packages, providers, tokens
+from apps.doors.admin.changes.confirming import Change, confirm
 from apps.doors.admin.views import (
     access,
-    actions,
     audit,
     entrance,
+    executions,
     logins,
     overview,
-    packages,
+    playground,
+    single_sign_on,
     usage,
 )
+from apps.doors.admin.views import packages as package_pages
 from apps.doors.admin.visits import View, Visit, note_refusal, notice
 from qinglong.core.database import storage_errors
-from qinglong.core.hints import project_to_name
-from qinglong.core.identifiers import ID
 from qinglong.core.refusals import Refusal
 
-_TITLES = {403: "No access", 404: "Not found", 409: "It has changed", 503: "Unavailable"}
+_CHANGES: list[tuple[str, type[Change[Any]], str]] = [
+    ("projects/add/", members.NewProject, "add-project"),
+    ("members/add/", members.NewMember, "add-member"),
+    ("members/change/", members.RoleChange, "change-role"),
+    ("members/revoke/", members.RoleRevocation, "revoke-role"),
+    ("members/invite/", members.NewInvitation, "invite"),
+    ("members/disable/", members.Disabling, "disable"),
+    ("members/enable/", members.Enabling, "enable"),
+    ("tokens/issue/", tokens.NewToken, "issue-token"),
+    ("tokens/revoke/", tokens.TokenRevocation, "revoke-token"),
+    ("packages/withdraw/", packages.Withdrawal, "withdraw"),
+    ("packages/roll-back/", packages.Rollback, "roll-back"),
+    ("packages/promote/", packages.Promotion, "promote"),
+    ("packages/canary/", packages.Canary, "canary"),
+    ("packages/end-canary/", packages.CanaryEnd, "end-canary"),
+    ("packages/label/", packages.Labelling, "label"),
+    ("packages/remove-label/", packages.LabelRemoval, "remove-label"),
+    ("providers/key/", providers.NewKey, "set-key"),
+    ("providers/revoke/", providers.KeyRevocation, "revoke-key"),
+    ("providers/price/", providers.NewPrice, "set-price"),
+    ("budgets/set/", budgets.NewBudget, "set-budget"),
+    ("budgets/remove/", budgets.BudgetRemoval, "remove-budget"),
+]
 
 
-class ReviewSite(AdminSite):
+class TeamSite(AdminSite):
     def has_permission(self, request: HttpRequest) -> bool:
         return request.user.is_authenticated
 
@@ -37,25 +63,31 @@ class ReviewSite(AdminSite):
             path("sign-in/", _entrance(entrance.sign_in), name="login"),
             path("sign-out/", _entrance(entrance.sign_out), name="logout"),
             path("invitation/<secret>/", _entrance(entrance.accept), name="invitation"),
+            path("sso/", _entrance(single_sign_on.begin), name="sso"),
+            path("sso/callback/", _entrance(single_sign_on.finish, ["GET"]), name="sso-callback"),
             path("login-approval/", action(logins.approve), name="login-approval"),
             path("", page(overview.overview), name="index"),
+            path("executions/", page(executions.executions), name="executions"),
+            path("execution/", page(executions.execution), name="execution"),
+            path("try/", page(playground.prompts), name="try"),
+            path("try/prompt/", page(playground.prompt), name="try-prompt"),
+            path("try/run/", action(playground.run, ["POST"]), name="try-run"),
             path("audit/", page(audit.events), name="audit"),
-            path("audit/export/", action(audit.export, ["POST"]), name="export"),
+            path("audit/export/", _entrance(audit.or_list(action(audit.export))), name="export"),
             path("audit/<int:row_id>/", page(audit.event), name="event"),
-            path("execution/", page(audit.execution), name="execution"),
             path("members/", page(access.members), name="members"),
             path("members/history/", page(access.subject), name="subject"),
-            path("members/change/", action(actions.change_role), name="change-role"),
-            path("members/revoke/", action(actions.revoke_role), name="revoke-role"),
             path("tokens/", page(access.tokens), name="tokens"),
-            path("tokens/revoke/", action(actions.revoke_token), name="revoke-token"),
-            path("packages/", page(packages.packages), name="packages"),
-            path("packages/history/", page(packages.history), name="package"),
-            path("packages/templates/", page(packages.templates), name="templates"),
-            path("packages/diff/", page(packages.diff), name="diff"),
-            path("packages/withdraw/", action(actions.withdraw), name="withdraw"),
+            path("packages/", page(package_pages.packages), name="packages"),
+            path("packages/history/", page(package_pages.history), name="package"),
+            path("packages/templates/", page(package_pages.templates), name="templates"),
+            path("packages/diff/", page(package_pages.diff), name="diff"),
             path("providers/", page(usage.providers), name="providers"),
             path("budgets/", page(usage.budgets), name="budgets"),
+            *(
+                path(route, action(partial(confirm, kind=kind)), name=name)
+                for route, kind, name in _CHANGES
+            ),
             re_path("", _entrance(entrance.not_found)),
         ]
 
@@ -68,10 +100,7 @@ class ReviewSite(AdminSite):
             try:
                 return view(visit, **arguments)
             except Refusal as refusal:
-                status = note_refusal(request, refusal)
-                title = _TITLES.get(status, "That cannot be done")
-                hint = refusal.hint_text(project_to_name(ID.or_none(visit.project_id or "")))
-                return visit.show("refusal", title, status=status, refusal=refusal, hint=hint)
+                return visit.show_refusal(refusal)
 
         return _entrance(self.admin_view(visited), methods)
 
@@ -87,6 +116,6 @@ def _entrance(view: View, methods: list[str] | None = None) -> View:
                 return view(request, **arguments)
         except Refusal as refusal:
             status = note_refusal(request, refusal)
-            return notice(request, "Unavailable", refusal.message, status=status)
+            return notice(request, _("Unavailable"), refusal.message, status=status)
 
     return guarded

@@ -1,1 +1,1 @@
-"""What the pages read. Each selector checks the permission, and leaves an audit row."""
+"""What the pages read. A selector that takes a caller checks it, and leaves an audit row."""

@@ -3,96 +3,91 @@
 from typing import Any
 
 import msgspec
-from django.core.paginator import Page
+from django.contrib.admin.views.main import ChangeList
 from django.db.models import QuerySet
+from django.http import HttpRequest
 
-from apps.access.bindings import find_binding, latest_bindings
+from apps.access.bindings import has_other_owner, latest_bindings
 from apps.access.callers import Caller
-from apps.access.credentials import within_reach
+from apps.access.credentials import with_state, within_reach
 from apps.access.guard import Action
-from apps.access.models import Credential, RoleBinding
-from apps.access.policy import Decision, Denial
-from apps.access.roles import ALLOWED_WHEN_ARCHIVED, Permission, Role
-from apps.doors.admin.selectors.paging import PAGE_ROWS, read_page
+from apps.access.models import Credential, Enrolment, RoleBinding
+from apps.access.policy import Decision
+from apps.access.roles import Permission, Role
+from apps.audit.searching import last_allowed_at
+from apps.doors.admin.selectors.changelists import PAGE_ROWS, MemberList, TokenList
+from qinglong.core.clock import now_ms
 from qinglong.core.identifiers import ID, IDENTITY_NAME
-from qinglong.core.refusals import invalid
+
+# An installation owner may have no role in a project, and still manages its members.
+SEES_MEMBERS = (Permission.AUDIT_READ, Permission.POLICY_MANAGE)
 
 
 class History(msgspec.Struct, frozen=True):
-    """Both newest first. They are empty for somebody who never had a role in the project."""
-
+    # Both newest first. They are empty for somebody who never had a role in the project.
     bindings: list[RoleBinding]
     tokens: list[Credential]
+    is_last_owner: bool = False
+    sign_in: str | None = None
 
 
-def reviewable_projects(caller: Caller) -> dict[str, frozenset[Permission]]:
-    """The caller's own permissions, in each project where those include audit.read."""
-    roles = [role for role in Role if Permission.AUDIT_READ in role.permissions]
-    bindings = latest_bindings().filter(identity=caller.identity_id, role__in=roles)
-    held = bindings.order_by("project_id").values_list("project_id", "role", "project__archived")
-    return {
-        project_id: Role(str(role)).permissions
-        & (ALLOWED_WHEN_ARCHIVED if archived else frozenset(Permission))
-        for project_id, role, archived in held
-    }
+def page_of_members(*, caller: Caller, project_id: str, request: HttpRequest) -> ChangeList:
+    with _action(caller, "role.list", project_id).reading():
+        listing = MemberList(latest_bindings().filter(project_id=project_id)).read_page(request)
+        members = {binding.identity.name: binding for binding in listing.result_list}
+        _note_last_uses(project_id, "subject_id", members)
+    return listing
 
 
-def require_reviewer(caller: Caller, project_id: str | None) -> None:
-    if project_id is None:
-        raise Denial("permission_missing", "You hold audit.read in no project.")
-    Action(caller, "admin.open", project_id, Permission.AUDIT_READ).authorize()
-
-
-def page_of_members(*, caller: Caller, project_id: str, number: int) -> "Page[Any]":
-    with Action(caller, "role.list", project_id, Permission.AUDIT_READ).reading():
-        members = latest_bindings().filter(project_id=project_id)
-        return read_page(_with_names(members).order_by("identity__name"), number)
+def page_of_tokens(*, caller: Caller, project_id: str, request: HttpRequest) -> ChangeList:
+    with _action(caller, "credential.list", project_id).reading() as decision:
+        listing = TokenList(_tokens(decision, project_id)).read_page(request)
+        _note_last_uses(
+            project_id, "credential_id", {each.id: each for each in listing.result_list}
+        )
+    return listing
 
 
 def read_history(*, caller: Caller, project_id: str, name: str) -> History:
-    action = Action(
-        caller, "role.history", project_id, Permission.AUDIT_READ, target=ID.or_none(name)
-    )
-    with action.reading() as decision:
+    with _action(caller, "role.history", project_id, ID.or_none(name)).reading() as decision:
         IDENTITY_NAME.check(name, "name")
-        bindings = RoleBinding.objects.filter(project_id=project_id, identity__name=name)
-        tokens = _tokens(decision, project_id).filter(identity__name=name)
-        return History(list(_with_names(bindings).order_by("-version")), list(tokens[:PAGE_ROWS]))
+        versions = RoleBinding.objects.filter(project_id=project_id, identity__name=name)
+        bindings = list(versions.select_related("identity", "changed_by").order_by("-version"))
+        if not bindings:
+            return History([], [])
+        latest, held = bindings[0], _tokens(decision, project_id).filter(identity__name=name)
+        tokens = list(held.order_by(*TokenList.ordering)[:PAGE_ROWS])
+        _note_last_uses(project_id, "credential_id", {each.id: each for each in tokens})
+        return History(
+            bindings,
+            tokens,
+            latest.role == Role.OWNER and not has_other_owner(project_id, latest.identity_id),
+            sign_in_of(latest.identity_id) if decision.subject.installation_owner else None,
+        )
 
 
-def page_of_tokens(
-    *, caller: Caller, project_id: str, credential_id: str, number: int
-) -> "Page[Any]":
-    with Action(caller, "credential.list", project_id, Permission.AUDIT_READ).reading() as decision:
-        tokens = _tokens(decision, project_id)
-        if credential_id:
-            tokens = tokens.filter(id=ID.check(credential_id, "token id"))
-        return read_page(tokens, number)
+def sign_in_of(identity_id: int) -> str:
+    """How far they are: `uninvited`, `invited`, `password` or `single_sign_on`."""
+    enrolment = Enrolment.objects.filter(identity_id=identity_id).first()
+    if enrolment is None:
+        return "uninvited"
+    if enrolment.invitation_digest is None:
+        return "single_sign_on" if enrolment.oidc_subject else "password"
+    return "invited" if enrolment.invitation_expires_at_ms > now_ms() else "uninvited"
 
 
-def token_to_revoke(*, caller: Caller, project_id: str, credential_id: str) -> Credential:
-    action = Action(caller, "credential.read", project_id, Permission.POLICY_MANAGE)
-    with action.reading() as decision:
-        token = _tokens(decision, project_id).filter(id=ID.check(credential_id, "token id")).first()
-        if token is None:
-            raise invalid(f"Project {project_id} has no such token.")
-        action.target = token.id
-    return token
+def _action(caller: Caller, operation: str, project_id: str, target: str | None = None) -> Action:
+    needs, *or_else = SEES_MEMBERS
+    return Action(caller, operation, project_id, needs, or_else=or_else, target=target)
 
 
-def role_to_change(*, caller: Caller, project_id: str, name: str) -> tuple[RoleBinding, list[Role]]:
-    """The latest binding, and the roles that the caller may grant."""
-    action = Action(
-        caller, "role.read", project_id, Permission.POLICY_MANAGE, target=ID.or_none(name)
-    )
-    with action.reading() as decision:
-        return find_binding(project_id, name), list(filter(decision.role.covers, Role))
+def _tokens(decision: Decision, project_id: str) -> QuerySet[Any]:
+    tokens = with_state(within_reach(decision, project_id)).defer("digest")
+    return tokens.select_related("identity", "issuer", "revoked_by")
 
 
-def _with_names(bindings: QuerySet[RoleBinding]) -> QuerySet[RoleBinding]:
-    return bindings.select_related("identity", "changed_by")
-
-
-def _tokens(decision: Decision, project_id: str) -> QuerySet[Credential]:
-    tokens = within_reach(decision, project_id).select_related("identity", "issuer", "pepper")
-    return tokens.defer("digest").order_by("-created_at_ms", "id")
+def _note_last_uses(project_id: str, column: str, rows: dict[str, Any]) -> None:
+    """Give each row its `last_use_ms`. Its key is what the trail has in that column."""
+    times = last_allowed_at(project_id, column, rows)
+    for key, row in rows.items():
+        row.last_use_ms = times.get(key)

@@ -1,26 +1,29 @@
-"""Whether anything is wrong: activity, refusals, tokens that expire, and the last seal."""
-
-from collections import Counter
+"""How some projects are doing: their activity, what is wrong, and what is not set up yet."""
 
 import msgspec
 
 from apps.access.callers import Caller
-from apps.access.credentials import live_credentials
+from apps.access.credentials import with_state
 from apps.access.models import Credential
 from apps.audit.models import Outcome, SecurityAudit
 from apps.audit.sealing import is_authentic, last_seal
 from apps.audit.searching import NO_PROJECT, REFUSED, Filter, newest_rows
 from apps.audit.verifying import has_valid_mac
-from apps.doors.admin.selectors.activity import Activity, read_activity
+from apps.packages.models import Head
+from apps.prompts.models import Run
+from apps.providers.models import Outage
+from apps.review.activity import Activity, read_activity
+from apps.review.run_search import RunFilter, newest_runs
 from apps.review.seals import INTACT
 from apps.review.trail import Review, read_listing
+from apps.secrets.models import ProviderBinding
 from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.keyrings import KeyringFile
 
 DAYS = 30
 EXPIRING_DAYS = 14
 STALE_SEAL_MS = 2 * DAY_MS
-SHOWN_ROWS = 8
+SHOWN_ROWS = 6
 
 
 class SealState(msgspec.Struct):
@@ -33,37 +36,55 @@ class SealState(msgspec.Struct):
     finding: str | None = None
 
 
+class FirstSteps(msgspec.Struct, frozen=True):
+    project_id: str
+    has_provider: bool
+    has_package: bool
+    has_token: bool
+
+
 class Health(msgspec.Struct, frozen=True):
-    days: range
     activity: Activity
-    refusals: Counter[int]
     latest_refusals: list[SecurityAudit]
+    latest_failures: list[Run]
+    resting: list[Outage]
     expiring: list[Credential]
     seal: SealState
+    # Only of a single project, and until it has taken them or runs without.
+    first_steps: FirstSteps | None
 
 
 def read_health(*, caller: Caller, project_id: str | None) -> Health:
     review = Review(caller, "audit.overview", project_id)
-    with review.reading() as projects:
-        today = now_ms() // DAY_MS
-        days = range(today - DAYS + 1, today + 1)
-        activity = read_activity(projects, DAYS)
-        latest_refusals = read_listing(projects, Filter(outcome=REFUSED), None, SHOWN_ROWS).rows
+    with review.reading() as covered:
+        activity = read_activity(covered, days=DAYS)
+        projects = [each for each in covered if each != NO_PROJECT]
+        resting = Outage.objects.filter(project_id__in=projects, rests_until_ms__gt=now_ms())
         return Health(
-            days,
             activity,
-            activity.refusals,
-            latest_refusals,
+            read_listing(covered, Filter(outcome=REFUSED), None, SHOWN_ROWS).rows,
+            newest_runs(projects, RunFilter(failed=True), limit=SHOWN_ROWS),
+            list(resting.order_by("project_id", "provider", "model")),
             _expiring_tokens(projects),
             _seal_state(in_full=review.by_installation_owner),
+            _first_steps(projects[0]) if len(projects) == 1 and not activity.total.runs else None,
         )
 
 
+def _first_steps(project_id: str) -> FirstSteps | None:
+    taken = [
+        model.objects.filter(project_id=project_id).exists()
+        for model in (ProviderBinding, Head, Credential)
+    ]
+    return None if all(taken) else FirstSteps(project_id, *taken)
+
+
 def _expiring_tokens(projects: list[str]) -> list[Credential]:
-    soon = live_credentials().filter(
+    soon = Credential.objects.filter(
         project_id__in=projects, expires_at_ms__lte=now_ms() + EXPIRING_DAYS * DAY_MS
     )
-    return list(soon.select_related("identity").defer("digest").order_by("expires_at_ms"))
+    active = with_state(soon).filter(state="active")
+    return list(active.select_related("identity").defer("digest").order_by("expires_at_ms"))
 
 
 def _seal_state(*, in_full: bool) -> SealState:

@@ -5,16 +5,14 @@ from collections.abc import Sequence
 import msgspec
 
 from apps.access.callers import Caller
-from apps.access.guard import Action
-from apps.access.roles import Permission
-from apps.audit.models import Checkpoint, SealedRow, SecurityAudit
+from apps.audit.models import Checkpoint, PruneMarker, SealedRow, SecurityAudit
 from apps.audit.searching import Filter, find_row, newest_rows
 from apps.audit.verifying import has_valid_mac
-from apps.doors.admin.selectors.paging import PAGE_ROWS
-from apps.prompts.models import Receipt, Run
+from apps.doors.admin.selectors.changelists import PAGE_ROWS
+from apps.prompts.models import Run
 from apps.prompts.status import mark_lost_if_overdue
+from apps.review.names import name_token_holders
 from apps.review.trail import Review, read_listing
-from qinglong.core.identifiers import SLASHED_ID
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 
@@ -32,6 +30,7 @@ class Search(msgspec.Struct, frozen=True):
     entries: list[Entry]
     next_before_id: int | None
     suggestions: dict[str, list[str]]
+    pruned_before_ms: int | None
 
 
 class Event(msgspec.Struct, frozen=True):
@@ -40,24 +39,19 @@ class Event(msgspec.Struct, frozen=True):
     seal: Checkpoint | None
 
 
-class ExecutionHistory(msgspec.Struct, frozen=True):
-    # Both newest first.
-    attempts: list[Run]
-    rows: list[SecurityAudit]
-    receipts: list[Receipt]
-
-
 def search(
     *, caller: Caller, project_id: str | None, wanted: Filter, before_id: int | None
 ) -> Search:
     with Review(caller, "audit.list", project_id, with_installation=True).reading() as projects:
         listing = read_listing(projects, wanted, before_id, PAGE_ROWS)
-        newest = newest_rows(projects, Filter(), limit=SUGGESTING_ROWS)
+        newest = newest_rows(projects, Filter(hide_page_views=True), limit=SUGGESTING_ROWS)
         suggestions = {
             column: sorted({getattr(row, column) for row in newest} - {None})
             for column in ("operation_id", "subject_id", "target", "credential_id")
         }
-        return Search(_with_runs(listing.rows), listing.next_before_id, suggestions)
+        return Search(
+            _with_runs(listing.rows), listing.next_before_id, suggestions, pruned_before_ms()
+        )
 
 
 def read_event(*, caller: Caller, project_id: str | None, row_id: int) -> Event:
@@ -66,25 +60,14 @@ def read_event(*, caller: Caller, project_id: str | None, row_id: int) -> Event:
     ).reading() as projects:
         if (row := find_row(projects, row_id)) is None:
             raise Refusal(Reason.EXECUTION_NOT_FOUND, f"You can see no row {row_id} here.")
+        name_token_holders([row])
         sealed_by = SealedRow.objects.filter(row_id=row_id).values("checkpoint_number")
         seal = Checkpoint.objects.filter(number__in=sealed_by).first()
         return Event(_with_runs([row])[0], has_valid_mac(row, KeyringFile.AUDIT.read()), seal)
 
 
-def read_execution(*, caller: Caller, project_id: str, request_id: str) -> ExecutionHistory:
-    needs = (Permission.AUDIT_READ, Permission.RUN_READ)
-    action = Action(caller, "prompt.execution.read", project_id, *needs)
-    with action.reading():
-        action.detail = f"request={SLASHED_ID.check(request_id, 'request id')}"
-        runs = Run.objects.filter(project_id=project_id, request_id=request_id).order_by("-attempt")
-        runs = runs.select_related("identity", "publication").defer("publication__document")
-        if not (attempts := [mark_lost_if_overdue(run) for run in runs[:PAGE_ROWS]]):
-            message = f"Project {project_id} has no execution with that request id."
-            raise Refusal(Reason.EXECUTION_NOT_FOUND, message)
-        action.target = attempts[0].target
-        rows = newest_rows([project_id], Filter(request_id=request_id), limit=PAGE_ROWS)
-        receipts = Receipt.objects.filter(run_id=attempts[0].id).order_by("kind")
-        return ExecutionHistory(attempts, rows, list(receipts))
+def pruned_before_ms() -> int | None:
+    return PruneMarker.objects.order_by("number").values_list("before_ms", flat=True).last()
 
 
 def _with_runs(rows: Sequence[SecurityAudit]) -> list[Entry]:

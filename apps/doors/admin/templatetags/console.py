@@ -1,47 +1,66 @@
 """How the pages show times, numbers, states and links."""
 
-from datetime import UTC, datetime
+from datetime import datetime
+from typing import Any
 
 from django import template
-from django.utils.html import format_html
+from django.http import HttpRequest
+from django.utils import timezone
+from django.utils.html import escape, format_html
+from django.utils.safestring import mark_safe
 from django.utils.timesince import timesince, timeuntil
+from django.utils.translation import gettext as _
 
-from apps.access.credentials import credential_state
+from apps.doors.admin import wording
+from apps.doors.admin.filtering import without_secret
+from apps.doors.admin.sections import SPANNING_SECTIONS, sections_for
+from apps.doors.admin.selectors.seats import Seat
 from apps.doors.admin.visits import link
-from apps.review.operations import Charges
-from qinglong.core.clock import SECOND_MS
+from apps.prompts.models import Run
+from qinglong.core.clock import SECOND_MS, local_time
+from qinglong.core.invisibles import INVISIBLE, spell_out
 from qinglong.core.money import format_money
 from qinglong.core.terminal import printable
 
 register = template.Library()
 register.simple_tag(link)
-register.filter("token_state", credential_state)
 register.filter("money", format_money)
+register.filter("budget_scope", wording.budget_scope)
 
-_LISTS = {"audit", "members", "tokens", "packages", "providers", "budgets"}
-_TONES = {
-    "good": ["allowed", "succeeded", "active", "bound"],
-    "quiet": ["withdrawn", "absent", "replaced", "expired", "cancelled", "running"],
-}
-_TONE_OF = {state: tone for tone, states in _TONES.items() for state in states}
+# A place in one project's list means nothing in another's.
+_PLACES = {"project", "before", "after", "p"}
 
 
 @register.simple_tag
-def narrowed(query: dict[str, str], **further: str) -> str:
-    """The audit list as it is now filtered, and by this too."""
-    return link("audit", **query | further)
+def narrowed(page: str, query: dict[str, str], **further: str) -> str:
+    """The list as it is now filtered, and by this too."""
+    return link(page, **query | further)
 
 
 @register.simple_tag
-def same_list(page: str, *, project: str) -> str:
-    """Where the project switcher leads from this page."""
-    return link(page if page in _LISTS else "index", project=project)
+def in_project(request: HttpRequest, section: str, project: str | None, seat: Seat | None) -> str:
+    """Where the project switcher leads: to the same list with the same filters, if it opens."""
+    if section not in (dict(sections(seat)) if seat else SPANNING_SECTIONS):
+        return link("index", project=project)
+    is_the_list = request.path == link(section)
+    filters = {
+        name: without_secret(request.GET[name]) for name in request.GET if name not in _PLACES
+    }
+    return link(section, project=project, **filters if is_the_list else {})
+
+
+@register.filter
+def sections(seat: Seat) -> list[tuple[str, Any]]:
+    return sections_for(seat.permissions)
 
 
 @register.filter
 def source_text(source: str) -> str:
-    """A template's hidden characters are spelled out, but for Windows' line ends."""
-    return printable(source.replace("\r\n", "\n").removesuffix("\r"))
+    """Part of a template, with each invisible character spelled out and marked."""
+    marked = '<mark class="invisible">{}</mark>'
+    return mark_safe(
+        INVISIBLE.sub(lambda found: marked.format(spell_out(found[0])), escape(source))
+    )
 
 
 @register.filter
@@ -51,8 +70,9 @@ def text(value: object) -> str:
 
 
 @register.filter
-def moment(epoch_ms: int | None) -> str:
-    return text(epoch_ms and f"{_datetime(epoch_ms):%Y-%m-%d %H:%M:%S}")
+def moment(when: int | str | None) -> str:
+    """Of epoch milliseconds or an ISO time, as are the filters below."""
+    return text(when and f"{_local(when):%Y-%m-%d %H:%M:%S}")
 
 
 @register.filter
@@ -61,21 +81,13 @@ def exact_moment(epoch_ms: int) -> str:
 
 
 @register.filter
-def iso_moment(iso_time: str) -> str:
-    return f"{datetime.fromisoformat(iso_time):%Y-%m-%d %H:%M:%S}"
-
-
-@register.filter
-def relative(epoch_ms: int) -> str:
-    when, now = _datetime(epoch_ms), datetime.now(UTC)
-    if abs((now - when).total_seconds()) < 60:
-        return "just now" if when <= now else "within a minute"
-    return f"{timesince(when, depth=1)} ago" if when < now else f"in {timeuntil(when, depth=1)}"
-
-
-@register.filter
-def iso_relative(iso_time: str) -> str:
-    return relative(int(datetime.fromisoformat(iso_time).timestamp()) * SECOND_MS)
+def relative(when: int | str) -> str:
+    then, now = _local(when), timezone.now()
+    if abs((now - then).total_seconds()) < 60:
+        return _("just now") if then <= now else _("within a minute")
+    if then < now:
+        return _("%(duration)s ago") % {"duration": timesince(then, depth=1)}
+    return _("in %(duration)s") % {"duration": timeuntil(then, depth=1)}
 
 
 @register.filter
@@ -84,17 +96,45 @@ def number(value: int | None) -> str:
 
 
 @register.filter
-def cost_in_column(charges: Charges) -> str:
-    if charges.unpriced_calls:
-        return charges.cost
-    return "{:,}.{:06}".format(*divmod(charges.cost_micros, 10**6))
+def amount(cost_micros: int) -> str:
+    """A sum of costs: to the cent, or with three significant digits if it is small."""
+    decimals = min(6, max(2, 9 - len(str(cost_micros)))) if cost_micros else 2
+    return f"{cost_micros / 10**6:,.{decimals}f}"
+
+
+@register.filter
+def exact_amount(cost_micros: int) -> str:
+    return "{:,}.{:06}".format(*divmod(cost_micros, 10**6))
+
+
+@register.filter
+def quantity(value: int, is_money: bool) -> str:
+    return amount(value) if is_money else number(value)
+
+
+@register.filter
+def took_ms(run: Run) -> int | None:
+    return None if run.lost or not run.finished_at_ms else run.finished_at_ms - run.admitted_at_ms
+
+
+@register.filter
+def percent(share: float) -> str:
+    return f"{share:.1%}"
 
 
 @register.filter
 def badge(state: str) -> str:
-    tone = _TONE_OF.get(state, "bad")
-    return format_html('<span class="badge {}">{}</span>', tone, state.replace("_", " "))
+    tone, name = wording.TONES.get(state, "quiet"), wording.STATES.get(state, state)
+    return format_html('<span class="badge {}">{}</span>', tone, name)
 
 
-def _datetime(epoch_ms: int) -> datetime:
-    return datetime.fromtimestamp(epoch_ms // SECOND_MS, UTC)
+@register.filter
+def worded(value: str, table: str) -> Any:
+    """Look a value up in one of the tables of wording.py."""
+    return getattr(wording, table).get(value, value)
+
+
+def _local(when: int | str) -> datetime:
+    if isinstance(when, str):
+        return timezone.localtime(datetime.fromisoformat(when))
+    return local_time(when)

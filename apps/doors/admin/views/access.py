@@ -1,29 +1,34 @@
-"""Members, one subject's role history, and tokens."""
+"""Members, one member's history, and tokens."""
 
-from django.http import HttpResponse
+from django.http import HttpResponse, HttpResponseRedirect
+from django.utils.translation import gettext as _
 
+from apps.access.tokens import Token
 from apps.doors.admin.selectors import access
-from apps.doors.admin.visits import Visit
+from apps.doors.admin.visits import Visit, link
+from apps.doors.admin.wording import ROLES
 
 
 def members(visit: Visit) -> HttpResponse:
-    page = access.page_of_members(
-        caller=visit.caller, project_id=visit.one_project(), number=visit.number("page", default=1)
+    project_id = visit.one_project(*access.SEES_MEMBERS)
+    listing = access.page_of_members(
+        caller=visit.caller, project_id=project_id, request=visit.request
     )
-    return visit.show("members", "Members", page=page)
+    return visit.show("members", _("Members"), listing=listing, roles=ROLES)
 
 
 def subject(visit: Visit) -> HttpResponse:
-    name = visit.text("name")
-    history = access.read_history(caller=visit.caller, project_id=visit.one_project(), name=name)
-    return visit.show("subject", name, history=history, name=name)
+    name, project_id = visit.text("name"), visit.one_project(*access.SEES_MEMBERS)
+    history = access.read_history(caller=visit.caller, project_id=project_id, name=name)
+    latest = next(iter(history.bindings), None)
+    return visit.show("subject", name, history=history, name=name, latest=latest)
 
 
 def tokens(visit: Visit) -> HttpResponse:
-    page = access.page_of_tokens(
-        caller=visit.caller,
-        project_id=visit.one_project(),
-        credential_id=visit.text("id"),
-        number=visit.number("page", default=1),
+    project_id = visit.one_project(*access.SEES_MEMBERS)
+    if token := Token.parse(visit.text("q").strip()):
+        return HttpResponseRedirect(link("tokens", project=project_id, q=token.credential_id))
+    listing = access.page_of_tokens(
+        caller=visit.caller, project_id=project_id, request=visit.request
     )
-    return visit.show("tokens", "Tokens", page=page, is_narrowed=bool(visit.text("id")))
+    return visit.show("tokens", _("Tokens"), listing=listing)

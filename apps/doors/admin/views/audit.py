@@ -1,72 +1,89 @@
-"""The audit trail: its list and export, one row, and one execution."""
+"""The audit trail: its list and export, and one row."""
 
-from datetime import UTC, datetime, timedelta
+from datetime import UTC, datetime
 from itertools import chain
-from operator import attrgetter
 from typing import Any
 
-import msgspec
-from django.http import HttpResponse, StreamingHttpResponse
+from django import forms
+from django.http import (
+    HttpRequest,
+    HttpResponse,
+    HttpResponseBase,
+    HttpResponseRedirect,
+    StreamingHttpResponse,
+)
+from django.utils.translation import gettext_lazy as _
 
 from apps.access.projects import FIRST_PROJECT
-from apps.audit.models import SecurityAudit
+from apps.doors.admin.filtering import FilterForm, choices_of, name_field
 from apps.doors.admin.selectors import trail
-from apps.doors.admin.visits import Visit, link, note_refusal
-from apps.prompts.models import Run
-from apps.review.filters import OUTCOMES, filter_values, parse_filter
+from apps.doors.admin.visits import View, Visit, link
+from apps.review.filters import OUTCOMES, parse_filter
 from apps.review.operations import ExportAudit
-from qinglong.core.refusals import Refusal, invalid
+from qinglong.core.refusals import invalid
 
 _CONTENT_TYPES = {"csv": "text/csv; charset=utf-8", "jsonl": "application/jsonl; charset=utf-8"}
 
 
-class Moment(msgspec.Struct, frozen=True):
-    """A line of a timeline: a decision, or the end of an attempt."""
+class AuditFilterForm(FilterForm):
+    outcome = forms.ChoiceField(label=_("Outcome"), required=False, choices=choices_of(OUTCOMES))
+    operation = name_field(_("Operation"), "operation_id")
+    subject = name_field(_("Subject"), "subject_id", strip=False)
+    target = name_field(_("Target"), "target", strip=False, hint=_("Such as a prompt"))
+    credential_id = name_field(_("Token id"), "credential_id")
+    request_id = name_field(_("Request id"))
+    page_views = forms.BooleanField(label=_("With views of the admin's pages"), required=False)
 
-    at_ms: int
-    row: SecurityAudit | None = None
-    admitted: Run | None = None
-    ended: Run | None = None
+    @property
+    def hides_page_views(self) -> bool:
+        """Whoever names a request wants its row, whatever it is."""
+        return not (self.cleaned_data["page_views"] or self.cleaned_data["request_id"])
 
 
 def events(visit: Visit) -> HttpResponse:
-    given = filter_values(visit.request.GET.dict())
-    today = datetime.now(UTC).date()
-    form: dict[str, Any] = {
-        "given": given,
-        "outcomes": OUTCOMES,
-        "recent_days": [today - timedelta(days=age) for age in range(8)],
-    }
-    try:
-        wanted = parse_filter(given)
-    except Refusal as refusal:
-        status = note_refusal(visit.request, refusal)
-        return visit.show("audit", "Audit trail", status=status, problem=refusal.message, **form)
+    form, title = AuditFilterForm(visit.request.GET), str(_("Audit trail"))
+    if not form.is_valid():
+        return visit.show("audit", title, status=400, form=form)
+    wanted = parse_filter(form.given, hide_page_views=form.hides_page_views)
     before_id = visit.number("before", default=0)
     found = trail.search(
         caller=visit.caller, project_id=visit.project_id, wanted=wanted, before_id=before_id
     )
-    query = {"project": visit.project_id, **given}
+    query = {"project": visit.project_id, **form.given}
     return visit.show(
         "audit",
-        "Audit trail",
+        title,
+        form=form,
         found=found,
         query=query,
-        export_url=link("export", **query),
         newest_url=before_id and link("audit", **query),
         older_url=found.next_before_id and link("audit", **query, before=found.next_before_id),
-        **form,
     )
 
 
-def export(visit: Visit) -> StreamingHttpResponse:
-    if (file_format := visit.request.POST.get("format", "")) not in _CONTENT_TYPES:
-        raise invalid("The format is csv or jsonl.")
-    fields: dict[str, Any] = filter_values(visit.request.GET.dict()) | {"format": file_format}
-    fields |= {
+def or_list(exporting: View) -> View:
+    """Where there can be no export, lead to the list that it was asked for from."""
+
+    def view(request: HttpRequest) -> HttpResponseBase:
+        form = AuditFilterForm(request.POST or request.GET)
+        if request.method == "POST" and request.user.is_authenticated and form.is_valid():
+            return exporting(request, form=form)
+        return HttpResponseRedirect(link("audit", project=request.GET.get("project"), **form.data))
+
+    return view
+
+
+def export(visit: Visit, form: AuditFilterForm) -> StreamingHttpResponse:
+    if (file_format := visit.text("format")) not in _CONTENT_TYPES:
+        raise invalid(str(_("The format is csv or jsonl.")))
+    fields: dict[str, Any] = form.given | {
+        "format": file_format,
         "project_id": visit.project_id or FIRST_PROJECT,
         "all_projects": not visit.project_id,
+        "project_only": bool(visit.project_id),
+        "hide_page_views": form.hides_page_views,
     }
+    fields.pop("page_views", None)
     pieces = ExportAudit(**fields).perform(visit.caller)
     # Without the mark, Excel reads UTF-8 in the local code page.
     content = chain(["\ufeff"], pieces) if file_format == "csv" else pieces
@@ -77,27 +94,5 @@ def export(visit: Visit) -> StreamingHttpResponse:
 
 def event(visit: Visit, row_id: int) -> HttpResponse:
     found = trail.read_event(caller=visit.caller, project_id=visit.project_id, row_id=row_id)
-    return visit.show("event", f"Row {row_id}", event=found, row=found.entry.row)
-
-
-def execution(visit: Visit) -> HttpResponse:
-    found = trail.read_execution(
-        caller=visit.caller, project_id=visit.one_project(), request_id=visit.text("request_id")
-    )
-    run = found.attempts[0]
-    admitted_by = {attempt.audit_event_id: attempt for attempt in found.attempts}
-    moments = [
-        Moment(row.occurred_at_ms, row, admitted=admitted_by.get(row.event_id))
-        for row in reversed(found.rows)
-    ]
-    moments += [
-        Moment(each.finished_at_ms, ended=each) for each in found.attempts if each.finished_at_ms
-    ]
-    return visit.show(
-        "execution",
-        f"Execution {run.request_id}",
-        run=run,
-        took_ms=run.finished_at_ms and not run.lost and run.finished_at_ms - run.admitted_at_ms,
-        receipts=found.receipts,
-        timeline=sorted(moments, key=attrgetter("at_ms")),
-    )
+    title = _("Row %(id)d") % {"id": row_id}
+    return visit.show("event", title, event=found, row=found.entry.row)

@@ -2,47 +2,76 @@
 
 from typing import Any
 
+import msgspec
 from django.http import HttpResponse
+from django.utils.translation import gettext as _
 
+from apps.access.roles import Permission
 from apps.budgets.operations import Window
-from apps.doors.admin.selectors.catalog import list_provider_bindings
+from apps.doors.admin.selectors.providers import SEES_PROVIDERS, list_providers
 from apps.doors.admin.visits import Visit
-from apps.review.operations import BudgetUse, Charges, ReadUsage
+from apps.review.operations import BudgetUse, ReadUsage
+
+NEARLY_SPENT = 0.8
+
+
+class Gauge(msgspec.Struct, frozen=True):
+    """One ceiling of a budget. What is used includes what is reserved."""
+
+    label: str
+    used: int
+    reserved: int
+    limit: int
+    is_refusing: bool
+    is_money: bool
+
+    @property
+    def used_percent(self) -> int:
+        return min(100, round(100 * self.used / self.limit)) if self.limit else 100
+
+    @property
+    def settled_percent(self) -> int:
+        return self.used_percent * (self.used - self.reserved) // self.used if self.used else 0
+
+    @property
+    def tone(self) -> str:
+        if self.is_refusing or self.used >= self.limit:
+            return "bad"
+        return "warn" if self.used >= NEARLY_SPENT * self.limit else "good"
 
 
 def providers(visit: Visit) -> HttpResponse:
-    bindings = list_provider_bindings(caller=visit.caller, project_id=visit.one_project())
-    return visit.show("providers", "Providers", bindings=bindings)
+    found = list_providers(caller=visit.caller, project_id=visit.one_project(*SEES_PROVIDERS))
+    return visit.show("providers", _("Providers"), providers=found)
 
 
 def budgets(visit: Visit) -> HttpResponse:
     window: Any = visit.text("window") or Window.MONTH
-    report = ReadUsage(window, project_id=visit.one_project()).perform(visit.caller)
+    project_id = visit.one_project(Permission.AUDIT_READ)
+    report = ReadUsage(window, project_id=project_id).perform(visit.caller)
     return visit.show(
         "budgets",
-        "Budget use",
+        _("Budgets"),
         window=window,
         windows=list(Window),
-        spending=report,
-        ceilings=[ceiling for budget in report.budgets for ceiling in _ceilings(budget)],
-        by_prompt=_heaviest_first(report.by_prompt),
-        by_caller=_heaviest_first(report.by_caller),
+        report=report,
+        budgets=[(budget, _gauges(budget)) for budget in report.budgets],
+        by_prompt=list(report.by_prompt.items()),
+        by_caller=list(report.by_caller.items()),
     )
 
 
-def _ceilings(budget: BudgetUse) -> list[dict[str, object]]:
-    measures = {
-        "calls": (budget.used.calls, budget.max_calls),
-        "tokens": (budget.used.tokens, budget.max_tokens),
-        "cost": (budget.used.cost_micros, budget.max_cost_micros),
-    }
+def _gauges(budget: BudgetUse) -> list[Gauge]:
+    labels = {"cost_micros": _("Cost"), "calls": _("Calls"), "tokens": _("Model tokens")}
     return [
-        {"budget": budget, "unit": unit, "used": used, "limit": limit}
-        | {"share": used / limit if limit else 1}
-        for unit, (used, limit) in measures.items()
-        if limit is not None
+        Gauge(
+            label,
+            getattr(budget.used, measure),
+            getattr(budget.reserved, measure),
+            limit,
+            is_refusing=budget.refusals > 0,
+            is_money=measure == "cost_micros",
+        )
+        for measure, label in labels.items()
+        if (limit := getattr(budget, f"max_{measure}")) is not None
     ]
-
-
-def _heaviest_first(uses: dict[str, Charges]) -> list[tuple[str, Charges]]:
-    return sorted(uses.items(), key=lambda entry: -entry[1].tokens)

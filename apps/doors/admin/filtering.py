@@ -1,0 +1,72 @@
+"""What the filter forms of the executions and of the audit trail share."""
+
+from datetime import date, timedelta
+from typing import Any
+
+from django import forms
+from django.http import QueryDict
+from django.utils import timezone
+from django.utils.translation import gettext_lazy as _
+
+from apps.access.tokens import Token
+from apps.doors.admin.wording import STATES
+from apps.review.filters import time_range
+from qinglong.core.identifiers import IDENTITY_NAME
+from qinglong.core.redaction import without_secrets
+from qinglong.core.refusals import Refusal
+
+
+def name_field(label: Any, suggestions: str = "", *, strip: bool = True, hint: Any = "") -> Any:
+    attributes = {"list": suggestions or False, "placeholder": hint, "autocomplete": "off"}
+    widget = forms.TextInput(attributes)
+    return forms.CharField(
+        label=label, required=False, strip=strip, widget=widget, validators=[_check_name]
+    )
+
+
+def choices_of(states: list[str]) -> list[tuple[str, Any]]:
+    return [("", _("Any")), *((state, STATES[state]) for state in states)]
+
+
+def _check_name(text: str) -> None:
+    if not IDENTITY_NAME.fits(text):
+        raise forms.ValidationError(_("Give at most 255 characters, with no control character."))
+
+
+class FilterForm(forms.Form):
+    since = name_field(_("Since"), "times", hint=_("Date, time or 7d"))
+    until = name_field(_("Until"), "times", hint=_("Now"))
+
+    def __init__(self, query: QueryDict) -> None:
+        super().__init__(
+            {
+                name: without_secret(query.get(name, ""))
+                for name in self.base_fields
+                if name in query
+            }
+        )
+
+    @property
+    def given(self) -> dict[str, Any]:
+        return {name: value for name, value in self.cleaned_data.items() if value}
+
+    @property
+    def recent_days(self) -> list[date]:
+        return [timezone.localdate() - timedelta(days=age) for age in range(8)]
+
+    def clean(self) -> None:
+        since, until = self.cleaned_data.get("since"), self.cleaned_data.get("until")
+        try:
+            self.since_ms, self.until_ms = time_range(since, until)
+        except Refusal:
+            message = _(
+                "Since and Until take a date (2026-03-17), a time (2026-03-17T09:30) or an age "
+                "(7d, 12h), and Since comes first."
+            )
+            raise forms.ValidationError(message) from None
+
+
+def without_secret(text: str) -> str:
+    """A whole token becomes its id, and so is never repeated."""
+    token = Token.parse(text.strip())
+    return token.credential_id if token else without_secrets(text)

@@ -1,0 +1,55 @@
+// What every page gains from a script. Each also works without it.
+"use strict";
+
+// A second click would cancel the first request, and with it a token that is shown only once.
+addEventListener("submit", (event) => {
+  const form = event.target;
+  if (form.method !== "post") return;
+  if (form.ariaBusy) event.preventDefault();
+  form.ariaBusy = "true";
+  // The page stays if the person stops the request, or comes back to it.
+  setTimeout(() => (form.ariaBusy = null), 5000);
+});
+
+// On a phone each row is a card, whose cells carry their column's heading.
+for (const table of document.querySelectorAll("table:has(thead)")) {
+  const headings = [...table.tHead.rows[0].cells].map((cell) => cell.textContent.trim());
+  for (const cell of table.querySelectorAll(":is(tbody, tfoot) td:not(.empty)")) {
+    if (headings[cell.cellIndex]) cell.dataset.label = headings[cell.cellIndex];
+  }
+}
+
+// A chart is one stop for the Tab key, and the arrow keys move between its bars.
+for (const chart of document.querySelectorAll(".chart svg")) {
+  const bars = [...chart.querySelectorAll("a")];
+  const makeStop = (stop) => bars.forEach((bar) => (bar.tabIndex = bar === stop ? 0 : -1));
+  const readout = chart.parentElement.querySelector(".readout");
+  const usual = readout.textContent;
+  makeStop(bars.at(-1));
+  for (const bar of bars) {
+    bar.onfocus = bar.onmouseenter = () => (readout.textContent = bar.ariaLabel);
+    bar.onblur = bar.onmouseleave = () => (readout.textContent = usual);
+  }
+  chart.addEventListener("keydown", (event) => {
+    const here = bars.indexOf(event.target);
+    const moves = { ArrowLeft: here - 1, ArrowRight: here + 1, Home: 0, End: bars.length - 1 };
+    const next = bars[moves[event.key]];
+    if (!next) return;
+    event.preventDefault();
+    makeStop(next);
+    next.focus();
+  });
+}
+
+for (const button of document.querySelectorAll("[data-copies]")) {
+  const usual = button.textContent;
+  button.addEventListener("click", async () => {
+    const source = document.getElementById(button.dataset.copies);
+    getSelection().selectAllChildren(source);
+    // Only a secure page has the clipboard object.
+    if (navigator.clipboard) await navigator.clipboard.writeText(source.textContent);
+    else document.execCommand("copy");
+    button.textContent = button.dataset.done;
+    setTimeout(() => (button.textContent = usual), 2000);
+  });
+}

@@ -1,0 +1,104 @@
+"""What the pages call the values that services return."""
+
+from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
+
+from apps.access.roles import Role
+from apps.budgets.operations import Ceilings
+
+ROLES = {
+    Role.VIEWER: _("Sees what is published and their own executions, but runs nothing."),
+    Role.OPERATOR: _("Runs prompts, and sees their own executions. Never sees a template."),
+    Role.PUBLISHER: _("Publishes packages and reads templates, but runs nothing."),
+    Role.DEVELOPER: _("Publishes packages, reads templates and runs prompts."),
+    Role.AUDITOR: _("Reads the audit trail, all executions and what they cost. Changes nothing."),
+    Role.ADMIN: _("Does all of the above, and manages members, tokens, keys and budgets."),
+    Role.OWNER: _("Does all that an admin does, appoints owners, and can archive the project."),
+}
+
+IDENTITY_TYPES = {
+    "user": _("Person"),
+    "api_app": _("Service"),
+    "mcp_client": _("MCP host"),
+    "agent": _("Agent, which only reads"),
+}
+
+SIGN_INS = {
+    "uninvited": _("Cannot sign in yet"),
+    "invited": _("Invited, and has not accepted yet"),
+    "password": _("With a password and an authenticator app"),
+    "single_sign_on": _("With single sign-on"),
+}
+
+WINDOWS = {
+    "minute": _("per minute"),
+    "hour": _("per hour"),
+    "day": _("per day"),
+    "month": _("per month"),
+}
+CURRENT_WINDOWS = {
+    "minute": _("This minute"),
+    "hour": _("This hour"),
+    "day": _("Today"),
+    "month": _("This month"),
+}
+
+_STATES_BY_TONE = {
+    "good": {
+        "active": _("active"),
+        "allowed": _("allowed"),
+        "live": _("live"),
+        "set": pgettext_lazy("a provider's key", "set"),
+        "succeeded": _("succeeded"),
+    },
+    "quiet": {
+        "absent": _("absent"),
+        "archived": _("archived"),
+        "cancelled": _("cancelled"),
+        "expired": _("expired"),
+        "none": _("no key"),
+        "replaced": _("was live"),
+        "running": _("running"),
+        "staged": _("staged"),
+        "withdrawn": _("withdrawn"),
+    },
+    "warn": {
+        "paused": _("paused"),
+        "resting": _("resting"),
+        "stale": _("stale"),
+    },
+    "bad": {
+        "approval_required": _("approval required"),
+        "authentication_rejected": _("authentication rejected"),
+        "authentication_unavailable": _("authentication unavailable"),
+        "authorization_unavailable": _("authorization unavailable"),
+        "denied": _("denied"),
+        "disabled": _("disabled"),
+        "failed": _("failed"),
+        "quarantined": _("quarantined"),
+        "refused": _("refused, in any way"),
+        "revoked": _("revoked"),
+        "timed_out": _("timed out"),
+        "unanswered": _("failed, in any way"),
+    },
+}
+STATES = {state: name for names in _STATES_BY_TONE.values() for state, name in names.items()}
+TONES = {state: tone for tone, names in _STATES_BY_TONE.items() for state in names}
+
+SPENT = {"yes": _("Yes"), "no": _("No"), "maybe": _("Maybe")}
+
+REFUSAL_TITLES = {
+    403: _("No access"),
+    404: _("Not found"),
+    409: _("It has changed"),
+    503: _("Unavailable"),
+}
+
+
+def budget_scope(budget: Ceilings) -> str:
+    facts = {"window": WINDOWS[budget.window], "name": budget.caller}
+    if budget.caller:
+        return _("%(window)s, for %(name)s") % facts
+    if budget.per_caller:
+        return _("%(window)s, for each caller") % facts
+    return _("%(window)s, for the whole project") % facts

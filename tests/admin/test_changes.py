@@ -1,0 +1,153 @@
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+from tests.support.admin import links, words
+from tests.support.server import PROJECT
+from tests.support.site import json_prompt
+
+UNSEEN = {"seen": "x", "nonce": "x"}
+NOTES = {"name": "notes"}
+
+
+def test_roles_change_by_the_services_rules_and_only_from_our_form(site, service, api, signed_in):
+    admin, member = signed_in("admin"), {"name": "service"}
+
+    assert admin.post("/admin/members/revoke/?name=service").status_code == 403
+    assert admin.confirm("members/change/", {"role": "owner"}, **member).status_code == 403
+    assert admin.confirm("members/change/", {"role": "king"}, **member).status_code == 400
+    assert admin.submit("members/revoke/", UNSEEN, name="owner").status_code == 403
+    again = admin.confirm("members/add/", {"name": "service", "role": "viewer"})
+    assert "service is a member already" in words(again, 400)
+    assert api.execute("a").status_code == 200
+
+    admin.confirm("members/change/", {"role": "viewer", "only": "notes, ops"}, **member)
+    assert api.execute("b").status_code == 403
+    admin.confirm("members/revoke/", **member)
+    history = words(admin.page("members/history/", **member))
+    roles = "3 revoked .* the-admin 2 viewer only notes ops .* the-admin 1 operator .* owner"
+    assert re.search(f"revoked by the-admin, just now .* {roles}", history)
+
+
+def test_nothing_is_changed_that_has_changed_since_it_was_shown(site, service, signed_in):
+    site.publish(json_prompt("Second"))
+    site.ok("budget", "set", "--window", "day", "--calls", 5)
+    owner, member, acme = signed_in("owner", "owner"), {"name": "service"}, {"name": "acme"}
+    forms = [
+        ("members/change/", {"role": "viewer"}, member),
+        ("members/revoke/", {}, member),
+        ("members/disable/", {}, member),
+        ("tokens/issue/", {"expires": "1d"}, member),
+        ("tokens/revoke/", {}, {"id": service.token_id}),
+        ("packages/withdraw/", {}, NOTES),
+        ("packages/roll-back/", {}, NOTES | {"generation": 1}),
+        ("packages/canary/", {"percent": 10}, NOTES | {"generation": 1}),
+        ("providers/key/", {"key": "sk-another-key"}, acme),
+        ("providers/price/", {"input_micros": 1, "output_micros": 1}, acme | {"model": "m1"}),
+        ("budgets/remove/", {}, {"window": "day"}),
+    ]
+    opened = [owner.open_form(path, **query) for path, _, query in forms]
+    site.ok("access", "revoke", "service")
+    site.ok("package", "label", "notes", "staging", "--to", 1)
+    site.ok("provider", "revoke", "acme")
+    site.ok("provider", "price", "acme", "m1", "--input", 2, "--output", 2)
+    site.ok("budget", "set", "--window", "day", "--calls", 6)
+    changes = "audit_securityaudit WHERE outcome = 'allowed' AND operation_id <> 'admin.open'"
+    before = site.count(changes)
+
+    for (path, fields, query), hidden in zip(forms, opened, strict=True):
+        assert "nothing was done" in words(owner.submit(path, hidden | fields, **query), 409), path
+
+    assert site.count(changes) == before
+    assert site.audit("role.grant")[-1] == ("denied", "request_conflict")
+
+
+def test_a_form_that_is_sent_twice_takes_effect_once(site, service, signed_in):
+    admin = signed_in("admin")
+
+    def send_together(path, fields, **query):
+        form = admin.open_form(path, **query) | fields
+        with ThreadPoolExecutor(3) as clicks:
+            sent = clicks.map(lambda _: admin.submit(path, form, **query).status_code, range(3))
+            return sorted(sent)
+
+    assert send_together("packages/withdraw/", {}, **NOTES) == [302] * 3
+    assert words(admin.page("packages/")).count("is withdrawn") == 1
+    assert send_together("tokens/issue/", {"expires": "1d"}, name="service") == [200, 302, 302]
+    assert site.audit("package.withdraw") == [("allowed", "role_grant")]
+    assert len(site.audit("credential.issue")) == 2
+
+
+def test_a_publisher_moves_labels_runs_a_canary_and_rolls_back(site, api, signed_in):
+    site.publish(json_prompt("Second {{tone}} {{text}}", "text", optional=["tone"]))
+    site.publish(name="other")
+    site.ok("access", "grant", "the-publisher", "publisher")
+    publisher, first = signed_in("publisher"), NOTES | {"generation": 1}
+
+    def labels():
+        [notes, _] = site.ok("package", "list")["packages"]
+        shares = {each["label"]: (each["generation"], each["percent"]) for each in notes["labels"]}
+        return notes["generation"], shares
+
+    publisher.confirm("packages/label/", {"label": "old"}, **first)
+    publisher.confirm("packages/canary/", {"percent": 25}, **first)
+    assert labels() == (2, {"old": (1, 100), "live": (1, 25)})
+    assert "canary 25%" in words(publisher.page("packages/history/", **NOTES))
+    publisher.confirm("packages/end-canary/", **first)
+    publisher.confirm("packages/remove-label/", **NOTES, label="old")
+    publisher.confirm("packages/promote/", **first)
+    assert labels() == (1, {})
+    publisher.confirm("packages/withdraw/", **NOTES)
+    assert api.execute("a").json()["reason"] == "package_withdrawn"
+    publisher.confirm("packages/roll-back/", **NOTES, generation=2)
+    assert api.execute("b").headers["ql3-generation"] == "4"
+
+    site.ok("access", "grant", "the-publisher", "publisher", "--only", "other")
+    for name in ("notes", "no-such-package"):
+        assert publisher.page("packages/withdraw/", name=name).status_code == 404
+        assert publisher.submit("packages/withdraw/", UNSEEN, name=name).status_code == 404
+
+
+def test_keys_prices_and_budgets_hold_for_the_next_call(site, server, provider, api, signed_in):
+    owner, acme, key = signed_in("owner", "owner"), {"name": "acme"}, "sk-marker-of-a-new-key"
+
+    owner.confirm("providers/revoke/", **acme)
+    assert api.execute("a").json()["reason"] == "provider_not_configured"
+    assert "Either give a key" in words(owner.confirm("providers/key/", **acme), 400)
+    owner.confirm("providers/key/", {"key": f" {key} "}, **acme)
+    price = {"input_micros": "0.5", "output_micros": "2000"}
+    owner.confirm("providers/price/", price, **acme, model="m1")
+    assert api.execute("b").json()["result"]["usage"]["costMicros"] == 8006
+    assert provider.calls[-1].headers["authorization"] == f"Bearer {key}"
+    assert (site.places_holding(key), key in server.log) == ([], False)
+
+    budget = {"window": "month", "caller": "service"}
+    assert "at least one ceiling" in words(owner.confirm("budgets/set/", budget), 400)
+    owner.confirm("budgets/set/", budget | {"max_cost_micros": "0.015", "max_calls": 1})
+    assert 'value="0.015"' in owner.page("budgets/set/", **budget).text
+    assert api.execute("c", maxOutputTokens=1).json()["reason"] == "budget_exhausted"
+    shown = words(owner.page("budgets/"))
+    assert re.search("for service .* Calls refused: 1, .* 0.00801 of 0.0150 Calls 1 of 1", shown)
+    owner.confirm("budgets/remove/", **budget)
+    assert api.execute("c").status_code == 200
+
+
+def test_only_what_can_succeed_is_offered(site, service, api, signed_in):
+    site.add_member("second-owner", "owner")
+    admin = signed_in("admin")
+
+    def offered(name):
+        found = links(admin.page("members/history/", name=name))
+        return {each for each in found if re.fullmatch("(members|tokens)/(?!history).+", each)}
+
+    revoking = {"members/revoke/", "tokens/revoke/"}
+    assert offered("second-owner") == set()
+    assert offered("service") == {"members/change/", "tokens/issue/", *revoking}
+    assert 'value="owner"' not in admin.page("members/change/", name="service").text
+
+    site.ok("access", "archive-project", "default")
+
+    assert "Project default is archived" in words(admin.page("tokens/"))
+    assert offered("service") == revoking
+    assert api.get(f"{PROJECT}/packages").status_code == 200
+    admin.confirm("tokens/revoke/", id=service.token_id)
+    assert api.get(f"{PROJECT}/packages").status_code == 401
