@@ -16,6 +16,7 @@ from qinglong.settings.environment import env, positive_setting, switch_setting
 QL3_SERVING = env.bool("QL3_SERVING", False)
 QL3_CLUSTER_AI_ENABLED = switch_setting("QL3_CLUSTER_AI_ENABLED")
 QL3_MAX_CALLS = positive_setting("QL3_MAX_CALLS", 500)
+QL3_MAX_HELD_MIB = positive_setting("QL3_MAX_HELD_MIB", 128)
 QL3_DATABASE_POOL = positive_setting("QL3_DATABASE_POOL", 10)
 QL3_DRAIN_SECONDS = positive_setting("QL3_DRAIN_SECONDS", 630)
 QL3_METRICS_TOKEN = env.str("QL3_METRICS_TOKEN", "")
