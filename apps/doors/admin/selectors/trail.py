@@ -42,7 +42,7 @@ class Event(msgspec.Struct, frozen=True):
 def search(
     *, caller: Caller, project_id: str | None, wanted: Filter, before_id: int | None
 ) -> Search:
-    with Review(caller, "audit.list", project_id, with_installation=True).reading() as projects:
+    with Review(caller, "audit.list", project_id).reading() as projects:
         listing = read_listing(projects, wanted, before_id, PAGE_ROWS)
         newest = newest_rows(projects, Filter(hide_page_views=True), limit=SUGGESTING_ROWS)
         suggestions = {
@@ -55,9 +55,7 @@ def search(
 
 
 def read_event(*, caller: Caller, project_id: str | None, row_id: int) -> Event:
-    with Review(
-        caller, "audit.read", project_id, detail=f"row={row_id}", with_installation=True
-    ).reading() as projects:
+    with Review(caller, "audit.read", project_id, detail=f"row={row_id}").reading() as projects:
         if (row := find_row(projects, row_id)) is None:
             raise Refusal(Reason.EXECUTION_NOT_FOUND, f"You can see no row {row_id} here.")
         name_token_holders([row])

@@ -10,6 +10,7 @@ from django.utils.translation import gettext as _
 from apps.access.roles import Permission
 from apps.doors.admin.visits import Visit, link, note_refusal, server_url
 from apps.doors.rest.bodies import read_body
+from apps.doors.rest.capacity import Room
 from apps.doors.rest.running import HttpExecution
 from apps.doors.rest.streaming import EventStream, event
 from apps.packages.chat_form import write_call
@@ -21,7 +22,7 @@ from apps.prompts.operations import (
 )
 from apps.prompts.requests import Request, Target
 from apps.prompts.results import Result
-from qinglong.core.documents import Document
+from qinglong.core.documents import MAX_EXECUTION_BYTES, Document
 from qinglong.core.hints import suggest
 from qinglong.core.money import format_money
 from qinglong.core.refusals import Reason, Refusal
@@ -57,12 +58,15 @@ def prompt(visit: Visit) -> HttpResponse:
 
 def run(visit: Visit) -> HttpResponseBase:
     def read_request() -> Request:
-        values = read_body(visit.request, Trial).parameters
-        return Request(target=target, parameters=values, stream=True)
+        body = read_body(
+            visit.request, Trial, max_bytes=MAX_EXECUTION_BYTES, make_room=room.grow_to
+        )
+        return Request(target=target, parameters=body.parameters, stream=True)
 
     try:
         target = _target(visit)
-        execution = HttpExecution(visit, target, read_request)
+        room = Room(target.project_id)
+        execution = HttpExecution(visit, target, read_request, room)
     except Refusal as refusal:
         return JsonResponse(_problem(visit, refusal), status=refusal.status)
     return EventStream(execution, _events(visit, execution))
@@ -110,9 +114,7 @@ def _problem(visit: Visit, refusal: Refusal) -> dict[str, object]:
 
 
 def _target(visit: Visit) -> Target:
-    return Target.named(_project(visit), visit.text("target")).labelled(
-        visit.text("label").strip() or None
-    )
+    return Target.named(_project(visit), visit.text("target"), visit.text("label").strip() or None)
 
 
 def _project(visit: Visit) -> str:
