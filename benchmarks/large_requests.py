@@ -1,5 +1,6 @@
 """What large requests cost their sender, a bystander, and the worker's memory."""
 
+import asyncio
 import json
 import signal
 import statistics
@@ -9,6 +10,8 @@ from base64 import b64encode
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+
+import aiohttp
 
 from benchmarks import contenders
 from benchmarks.instant_provider import instant_provider
@@ -61,7 +64,7 @@ def main():
             api.headers["content-type"] = "application/json"
             measure_bystander(api)
             measure_growth(api)
-            measure_flood(api, service.pid)
+            asyncio.run(measure_flood(service))
         (small_ms, small_mib), (large_ms, large_mib) = (
             contenders.our_batch(site, items).measure() for items in (300, 3000)
         )
@@ -110,20 +113,24 @@ def measure_growth(api, rounds=7):
         print(f"{name}: {small:.0f} ms, then {large:.0f}: {large / small:.1f} times")
 
 
-def measure_flood(api, pid, senders=500):
+async def measure_flood(service, senders=500):
     content = json.dumps({"model": "slow", "messages": [user("This?", photo(10**7))]}).encode()
+    headers = {"authorization": f"Bearer {service.token}", "content-type": "application/json"}
+    headers["content-length"] = str(len(content))
 
-    def send(_):
-        pieces = (content[at : at + MIB] for at in range(0, len(content), MIB))
-        return api.post(
-            EXECUTIONS, content=pieces, headers={"content-length": str(len(content))}
-        ).status_code
+    async def pieces():
+        for at in range(0, len(content), 2**16):
+            yield content[at : at + 2**16]
 
-    with ThreadPoolExecutor(senders) as pool:
-        statuses = Counter(pool.map(send, range(senders)))
-    print(
-        f"{senders} photos of 10 MB at once: {dict(statuses)}; peak {peak_memory_mib(pid):.0f} MiB"
-    )
+    async def send(session):
+        async with session.post(service.url + EXECUTIONS, data=pieces()) as response:
+            return response.status
+
+    connector = aiohttp.TCPConnector(limit=0)
+    async with aiohttp.ClientSession(connector=connector, headers=headers) as session:
+        statuses = Counter(await asyncio.gather(*(send(session) for _ in range(senders))))
+    peak = peak_memory_mib(service.pid)
+    print(f"{senders} photos of 10 MB at once: {dict(statuses)}; the worker's peak {peak:.0f} MiB")
 
 
 if __name__ == "__main__":

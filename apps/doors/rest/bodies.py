@@ -1,8 +1,9 @@
 """Reading a request's body: bounded in size and in time, and holding no database connection."""
 
 import json
-from collections.abc import Callable
-from typing import TypeVar
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import Any, TypeVar
 
 import gevent
 from django.http import HttpRequest
@@ -24,7 +25,7 @@ BODY_TIMEOUT_SECONDS = 10
 # So that a photo can come over a slow line.
 _SLOWEST_BYTES_PER_SECOND = 256 * 1024
 
-_PIECE_BYTES = 1024 * 1024
+_PIECE_BYTES = 128 * 1024
 
 T = TypeVar("T")
 # Is told how many bytes will be held, and may refuse that.
@@ -74,6 +75,7 @@ def read_bytes(
             content = _read_at_most(request, max_bytes + 1, make_room) if has_body(request) else b""
     except (OSError, ParseException):
         raise http_refusal(400, "invalid_content_length", "The body was cut short.") from None
+    give_way_after(len(content))
     if len(content) > max_bytes:
         raise _too_large(f"is larger than {max_bytes} bytes")
     if has_too_many_values(content.decode(json.detect_encoding(content), "replace")):
@@ -84,15 +86,26 @@ def read_bytes(
 
 def _read_at_most(request: HttpRequest, max_bytes: int, make_room: MakeRoom) -> bytes:
     # Django's own stream takes a chunked body for an empty one.
-    if size := _declared_bytes(request):
-        make_room(size)
-    stream, pieces, read = request if size else request.META["wsgi.input"], [], 0
-    while piece := stream.read(min(_PIECE_BYTES, max_bytes - read)):
-        pieces.append(piece)
-        make_room(read := read + len(piece))
-    content = b"".join(pieces)
-    give_way_after(read)
-    return content
+    stream = request if _declared_bytes(request) else request.META["wsgi.input"]
+    incoming, pieces, size = _pieces_of(stream, max_bytes), [], 0
+    try:
+        make_room(_declared_bytes(request))
+        for piece in incoming:
+            pieces.append(piece)
+            make_room(size := size + len(piece))
+    except Refusal as refusal:
+        if refusal.reason is Reason.CAPACITY_EXCEEDED:
+            # A client that is cut off while it sends sees a broken connection, and no refusal.
+            pieces.clear()
+            deque(incoming, maxlen=0)
+        raise
+    return b"".join(pieces)
+
+
+def _pieces_of(stream: Any, max_bytes: int) -> Iterator[bytes]:
+    while piece := stream.read(min(_PIECE_BYTES, max_bytes)):
+        yield piece
+        max_bytes -= len(piece)
 
 
 def _declared_bytes(request: HttpRequest) -> int:

@@ -33,7 +33,7 @@ ROLES: dict[str, Role] = {
 
 # Going over this many characters, or copying this many keys, takes about as long as a tag.
 _UNITS_PER_STEP = 128
-_STEPS_IN_A_TURN = 4000
+_STEPS_IN_A_TURN = 2000
 
 
 def render_messages(
