@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN = $(VENV)/bin
 RELEASED = ccb1456
 
-.PHONY: demo test test-slow bench bench-scale drill-ha drill-faults lint format lock reference screenshots
+.PHONY: demo test test-slow bench bench-scale drill-ha drill-faults lint format lock reference screenshots translations
 
 demo: .venv-local/installed
 	.venv-local/bin/ql3 demo $(ARGS)
@@ -49,6 +49,9 @@ reference: $(VENV)/installed
 
 screenshots: $(VENV)/installed
 	$(BIN)/python -m tests.support.screenshots
+
+translations: $(VENV)/installed
+	$(BIN)/python -m tests.support.translations
 
 LOCK = $(BIN)/uv pip compile pyproject.toml --quiet --universal --python-version 3.11 \
 	--custom-compile-command "make lock"

@@ -46,6 +46,10 @@ _CONNECTION_FAULTS = {
         "PostgreSQL has no such database or role.",
         "Correct their names in QL3_DATABASE_URL.",
     ),
+    "stayed silent": (
+        "PostgreSQL did not answer in time.",
+        "Check its load, and any proxy or pooler on the way to it.",
+    ),
     "read-only": (
         "PostgreSQL is read-only, as a standby is.",
         "Point QL3_DATABASE_URL at the primary, or promote the synchronous standby.",

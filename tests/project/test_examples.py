@@ -1,24 +1,19 @@
 import builtins
 import os
-import re
 import runpy
 import shutil
-import socket
 import ssl
-import subprocess
 import sys
-from contextlib import suppress
 from types import SimpleNamespace
 
 import httpx
 import pytest
-import trustme
 
+from tests.support.nginx import nginx_in_front_of
 from tests.support.postgres import free_port
 from tests.support.provider import ANSWER, Exchange
 from tests.support.server import EXECUTIONS, Server
 from tests.support.site import CHECKOUT, SCRIPTS
-from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.sqlite
 
@@ -127,46 +122,20 @@ def test_the_qinglong_task_notifies_once(provider, sent):
 
 
 def test_the_tls_proxy_and_its_settings_work_together(site, service, tmp_path):
-    nginx, port, authority = need("nginx"), free_port(), trustme.CA()
-    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(
-        tmp_path / "both.pem"
-    )
+    port, trust = free_port(), ssl.create_default_context()
     with (site.root / ".env").open("a") as settings:
         settings.write((EXAMPLES / "deploy/env").read_text())
-    trust = ssl.create_default_context()
-    authority.configure_trust(trust)
 
-    def listening():
-        with suppress(OSError), socket.create_connection(("127.0.0.1", port)):
-            return True
-
-    with Server(site, "--ai") as server:
-        example = (EXAMPLES / "deploy/nginx.conf").read_text()
-        example = example.replace("127.0.0.1:5800", f"127.0.0.1:{server.port}").replace(
-            "443", f"127.0.0.1:{port}"
+    with Server(site, "--ai") as server, nginx_in_front_of(server, port, tmp_path) as authority:
+        authority.configure_trust(trust)
+        response = httpx.post(
+            f"https://127.0.0.1:{port}{EXECUTIONS}",
+            json={"parameters": {"text": "x" * 500_000}},
+            headers={"authorization": f"Bearer {service.token}"},
+            verify=trust,
+            trust_env=False,
+            timeout=60,
         )
-        example = re.sub(r"/etc/ssl/.*pem", str(tmp_path / "both.pem"), example)
-        folders = "".join(
-            f"{kind}_temp_path {kind};"
-            for kind in ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
-        )
-        main = "daemon off; master_process off; pid nginx.pid; events {}"
-        (tmp_path / "nginx.conf").write_text(
-            f"{main} http {{ access_log off; {folders} {example} }}"
-        )
-        with subprocess.Popen([nginx, "-p", tmp_path, "-c", "nginx.conf", "-e", "stderr"]) as proxy:
-            try:
-                wait_until(lambda: listening() or proxy.poll() is not None)
-                response = httpx.post(
-                    f"https://127.0.0.1:{port}{EXECUTIONS}",
-                    json={"parameters": {"text": "x" * 500_000}},
-                    headers={"authorization": f"Bearer {service.token}"},
-                    verify=trust,
-                    trust_env=False,
-                    timeout=60,
-                )
-            finally:
-                proxy.kill()
 
     assert response.json()["result"]["text"] == ANSWER
     assert "strict-transport-security" in response.headers

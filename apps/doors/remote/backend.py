@@ -9,7 +9,6 @@ from typing import NoReturn
 
 import msgspec
 
-from apps.access.operations import DEFAULT_URL, Invitation
 from apps.access.tokens import Token, read_credential_file
 from apps.doors.remote.performing import perform_on
 from apps.doors.remote.server import NoAnswer, Server, checked_url
@@ -50,11 +49,7 @@ class RemoteBackend(ExitStack):
 
     def perform(self, asked: Operation[Done]) -> Done:
         with self._naming_the_login():
-            done = perform_on(self._server, asked)
-        # A server with no public URL knows only its default address.
-        if isinstance(done, Invitation) and done.url.startswith(f"{DEFAULT_URL}/"):
-            done.url = self._server.url + done.url.removeprefix(DEFAULT_URL)
-        return done
+            return perform_on(self._server, asked)
 
     def execute(
         self,

@@ -22,6 +22,8 @@ class BearerAuthentication(BaseAuthentication):
             proof=ByToken(Token.parse(text.strip()) if scheme.lower() == "bearer" else None),
             request_id=request.META[REQUEST_ID],
             source_address=request.META["REMOTE_ADDR"],
+            # Unchecked: it goes only into a link that this same caller gets back.
+            origin=(host := request.META.get("HTTP_HOST")) and f"{request.scheme}://{host}",
         )
 
 

@@ -3,10 +3,11 @@
 import re
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
-from typing import Any
+from typing import Any, Protocol
 
 from django.http import HttpResponse, HttpResponseBase
 
+from apps.access.callers import Caller
 from apps.access.policy import Subject
 from apps.doors.rest.capacity import Room, holding_a_place
 from apps.doors.rest.views import GuardedView
@@ -18,12 +19,21 @@ from qinglong.core.identifiers import ID
 from qinglong.core.refusals import invalid
 
 
+class Asker(Protocol):
+    """A REST view, or a visit to the admin."""
+
+    @property
+    def caller(self) -> Caller: ...
+
+    def note(self, **fields: object) -> None: ...
+
+
 class HttpExecution:
     """Making one runs the execution up to its admission, so a refusal until then is raised here."""
 
     def __init__(
         self,
-        view: GuardedView,
+        view: Asker,
         about: Target | str,
         read_request: Callable[[], Request],
         room: Room | None = None,
