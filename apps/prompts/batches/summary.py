@@ -44,7 +44,7 @@ class Summary(msgspec.Struct, rename="camel"):
             else:
                 self.answered += 1
                 self.answered_before += not is_new
-                self.cut_short += outcome.finish_reason != "stop"
+                self.cut_short += outcome.finish_reason not in ("stop", "tool_calls")
                 self.with_warning += outcome.warning is not None
             if run:
                 self.tokens += run.charged_tokens
