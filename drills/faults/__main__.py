@@ -20,6 +20,8 @@ from tests.support.postgres import find_programs
 
 DATABASES = ["sqlite", "postgresql"]
 IDS_PER_ROUND = 50
+# Each round's faults take a few seconds, so a long run has longer rounds.
+MAX_ROUNDS = 60
 
 
 def main():
@@ -56,7 +58,7 @@ def main():
 
 
 def drill(stage, chance, ids, report):
-    rounds = plan_rounds(chance, ids, IDS_PER_ROUND)
+    rounds = plan_rounds(chance, ids, max(IDS_PER_ROUND, ids // MAX_ROUNDS))
     callers, breakages = Callers(stage), Breakages(stage, chance)
     with ThreadPoolExecutor(2) as saboteurs:
         for number, sends in enumerate(rounds):
@@ -66,6 +68,9 @@ def drill(stage, chance, ids, report):
                 future.result()
     breakages.regrant()
     stage.wait_until_lost_runs_are_overdue()
+    # A lost run holds pruning back, and a short drill ends before any is overdue.
+    breakages.seal()
+    breakages.prune()
     stage.provider.behaves()
     callers.resend_every_id(rounds)
     checks.check_all(report, stage, callers, breakages)

@@ -1,7 +1,9 @@
 """What goes wrong in each round: one fault of the machine, and one change by an operator."""
 
 import math
+import subprocess
 import time
+import uuid
 from collections import Counter
 from contextlib import suppress
 from functools import partial
@@ -9,6 +11,7 @@ from functools import partial
 import psutil
 
 from drills.faults.sayings import write_generation
+from tests.support.waiting import wait_until
 
 
 class Breakages:
@@ -20,15 +23,19 @@ class Breakages:
         self.full_spans = []
         self._stage = stage
         self._chance = chance
+        self._prune_lifetime = None
         self.faults = [self.kill_a_worker, self.kill_both_workers, self.fill_the_disk]
         if stage.cluster:
             self.faults += [self.crash_postgresql, self.restart_postgresql]
         self.changes = [self.revoke, self.republish, self.regrant, self.seal, self.start_a_canary]
+        self.changes.append(self.prune)
+        self._began_at = time.time()
 
     def for_round(self, number):
         """Every fault has its turn before any comes again."""
         if number % len(self.faults) == 0:
             self._chance.shuffle(self.faults)
+        self._prune_lifetime = self._chance.uniform(0.5, 3)
         chosen = (each[number % len(each)] for each in (self.faults, self.changes))
         return [partial(self._after, self._chance.uniform(0, 0.8), each) for each in chosen]
 
@@ -77,6 +84,25 @@ class Breakages:
 
     def seal(self):
         self.checkpoints.append(self._stage.insist("audit", "seal"))
+
+    def prune(self):
+        """The older half of all that has happened. The first try may be killed."""
+        stage = self._stage
+
+        def words():
+            age_ms = round((time.time() - self._began_at) * 500)
+            archive = stage.folder / f"archive-{uuid.uuid4().hex}.gz"
+            return ["prune", "--older-than", f"{age_ms}ms", "--archive", archive]
+
+        with stage.site.spawn(*words()) as doomed:
+            try:
+                stage.command_errors.append(
+                    doomed.communicate(timeout=self._prune_lifetime)[1].decode()
+                )
+            except subprocess.TimeoutExpired:
+                doomed.kill()
+                self.done["kill_a_prune"] += 1
+        wait_until(lambda: stage.attempt(*words()))
 
     def _next_generation(self):
         return write_generation(self._stage.folder / "package", self.done.total() + 1)

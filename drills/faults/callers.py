@@ -15,6 +15,8 @@ from tests.support.server import events
 TIMEOUT_MS = 2000
 THREADS = 12
 SHARES = {"steady": 55, "revocable": 35, "cron": 10}
+# A command costs as much as a hundred requests, so a long run has no more than one of this size.
+IDS_WITH_EVERY_COMMAND = 2000
 
 
 @dataclass(frozen=True)
@@ -42,12 +44,13 @@ class Reply:
 def plan_rounds(chance, ids, ids_per_round):
     """Each id is sent twice side by side, and once or twice more, in that round or a later one."""
     rounds = [[] for _ in range(-(-ids // ids_per_round))]
+    command_share = 0.25 * min(1, IDS_WITH_EVERY_COMMAND / ids)
     for number in range(ids):
         [caller] = chance.choices(list(SHARES), list(SHARES.values()))
         conversation = chance.choice(["plain", "plain", "chat", "loop"])
         request = Send(f"id-{number}", caller, chance.random() < 0.2, conversation)
         first, second, *later = (
-            _by_some_door(chance, request) for _ in range(chance.randint(3, 4))
+            _by_some_door(chance, request, command_share) for _ in range(chance.randint(3, 4))
         )
         home = number // ids_per_round
         rounds[home].append([first, second])
@@ -58,8 +61,8 @@ def plan_rounds(chance, ids, ids_per_round):
     return [[send for group in groups for send in group] for groups in rounds]
 
 
-def _by_some_door(chance, request):
-    if request.caller == "cron" and chance.random() < 0.25:
+def _by_some_door(chance, request, command_share):
+    if request.caller == "cron" and chance.random() < command_share:
         doomed = chance.random() < 0.6
         lifetime = chance.uniform(0.2, 1.5) if doomed else None
         door = chance.choice(["command", "command", "remote command"])

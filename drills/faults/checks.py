@@ -1,11 +1,12 @@
 """The verdict, from what the provider and the callers saw, and from plain SQL."""
 
+import gzip
 import json
 from collections import Counter, defaultdict
 from datetime import UTC, datetime
-from typing import NamedTuple
 
 from drills.faults.provider import WEIGHTS
+from drills.faults.records import Records
 from drills.faults.sayings import MARKERS
 from tests.support.provider import USAGE
 from tests.support.site import KEY, TEMPLATE_MARKER
@@ -13,41 +14,19 @@ from tests.support.site import KEY, TEMPLATE_MARKER
 NOTHING_AFTER_REVOCATION = "Nothing was admitted or replayed after a revocation"
 
 
-class Run(NamedTuple):
-    request_id: str
-    caller: str
-    caller_id: int
-    admitted_at_ms: int
-    status: str
-    spent: str
-    tokens: int
-    cost_micros: int
-    message: str | None
-    receipts: int
-
-    @property
-    def month(self):
-        return datetime.fromtimestamp(self.admitted_at_ms / 1000, UTC).month
-
-
-RUNS = """
-    SELECT request_id, name, identity_id, admitted_at_ms, status, spent, charged_tokens,
-           cost_micros, message, (SELECT count(*) FROM prompts_receipt WHERE run_id = run.id)
-    FROM prompts_run run JOIN access_identity identity ON identity.id = identity_id
-"""
-
-
 def check_all(report, stage, callers, breakages):
-    runs = [Run(*row) for row in stage.site.sql(RUNS)]
-    check_it_was_rough(report, stage, callers, breakages)
+    records = Records(stage.site, stage.archives)
+    runs = records.runs
+    check_it_was_rough(report, stage, callers, breakages, runs)
     check_at_most_once(report, stage, callers, runs)
+    check_pruning(report, stage, callers, records)
     check_revocations(report, callers, breakages, runs)
     check_budgets(report, stage, runs)
-    check_audit(report, stage, breakages)
+    check_audit(report, stage, breakages, records)
     check_markers(report, stage, callers)
 
 
-def check_it_was_rough(report, stage, callers, breakages):
+def check_it_was_rough(report, stage, callers, breakages, runs):
     outcomes = Counter(reply.outcome for reply in callers.replies)
     report.note(f"Breakages: {_listed(breakages.done)}")
     report.note(f"The provider: {_listed(stage.provider.moves())}")
@@ -70,8 +49,8 @@ def check_it_was_rough(report, stage, callers, breakages):
     # A short run fills the disk only once or twice, perhaps while the replicas are down.
     if len(breakages.full_spans) > 2 and not refused_when_full:
         missing.append("a full disk")
-    stored = stage.site.sql("SELECT earlier_steps_json FROM prompts_run")
-    fell_back = Counter(step["reason"] for (steps,) in stored for step in json.loads(steps or "[]"))
+    steps = (step for run in runs for step in json.loads(run.earlier_steps_json or "[]"))
+    fell_back = Counter(step["reason"] for step in steps)
     report.note(f"Steps that a fallback followed: {_listed(fell_back)}")
     missing += {"provider_overloaded", "provider_rejected"} - fell_back.keys()
     report.none("Every kind of fault happened, and callers felt it", missing)
@@ -102,6 +81,17 @@ def check_at_most_once(report, stage, callers, runs):
     report.none("Every run ended, with both its receipts", unsettled, f"{len(runs)} runs")
 
 
+def check_pruning(report, stage, callers, records):
+    pruned = [each for (each,) in stage.site.sql("SELECT request_id FROM prompts_prunedrequest")]
+    replies = [callers.last_replies[each] for each in pruned if each in callers.last_replies]
+    unrefused = [reply for reply in replies if reply.outcome != "request_conflict"]
+    report.none(
+        "Every pruned id was refused when it came again",
+        unrefused if replies else ["nothing was pruned"],
+        f"{len(replies)} ids; {records.pruned_runs} runs in {len(stage.archives)} archives",
+    )
+
+
 def check_revocations(report, callers, breakages, runs):
     def revoked_throughout(start, end):
         return any(since < start and end < until for since, until in breakages.revoked_spans)
@@ -126,7 +116,7 @@ def check_budgets(report, stage, runs):
     charged = [run for run in runs if run.spent != "no"]
 
     def use(some_runs):
-        costs = [(1, run.tokens, run.cost_micros) for run in some_runs]
+        costs = [(1, run.charged_tokens, run.cost_micros) for run in some_runs]
         return [sum(column) for column in zip((0, 0, 0), *costs, strict=True)]
 
     tallies = stage.site.sql(
@@ -139,7 +129,7 @@ def check_budgets(report, stage, runs):
         != use(
             run
             for run in charged
-            if caller_id in (0, run.caller_id) and start <= run.admitted_at_ms < end
+            if caller_id in (0, run.identity_id) and start <= run.admitted_at_ms < end
         )
     ]
     report.none("Each budget's tally is the sum of its runs", wrong, f"{len(tallies)} tallies")
@@ -150,14 +140,16 @@ def check_budgets(report, stage, runs):
     mischarged = [
         run
         for run in runs
-        if (run.status == "succeeded" and (run.tokens, run.cost_micros) != reported)
-        or (run.spent == "no" and (run.tokens, run.cost_micros) != (0, 0))
+        if (run.status == "succeeded" and (run.charged_tokens, run.cost_micros) != reported)
+        or (run.spent == "no" and (run.charged_tokens, run.cost_micros) != (0, 0))
     ]
     report.none("An answer cost what the provider reported, and a refusal nothing", mischarged)
     # A run whose process was killed never saw the provider's 5xx, and keeps its reservation.
     failed_for_free = stage.provider.ids_that_failed_for_free()
     faults = [run for run in charged if run.request_id in failed_for_free]
-    billed = [run for run in faults if "HTTP 5" in run.message and (run.tokens or run.cost_micros)]
+    billed = [
+        run for run in faults if "HTTP 5" in run.message and (run.charged_tokens or run.cost_micros)
+    ]
     report.none("A provider's 5xx cost nothing", billed, f"{len(faults)} of them")
     busiest = max(Counter((run.caller, run.month) for run in charged).values())
     report.check(
@@ -167,26 +159,24 @@ def check_budgets(report, stage, runs):
     )
 
 
-def check_audit(report, stage, breakages):
-    admissions = stage.site.sql(
-        "SELECT request_id FROM audit_securityaudit WHERE operation_id = 'prompt.execute' "
-        "AND outcome = 'allowed' AND reasons IN ('role_grant', 'role_grant,next_step')"
-    )
+def check_audit(report, stage, breakages, records):
     calls = stage.provider.calls_by_id()
-    unaudited = calls - Counter(request_id for (request_id,) in admissions)
+    unaudited = calls - Counter(records.admitted_ids)
     report.none("Every call has its audit row", unaudited, f"{calls.total()} calls")
     kept = stage.folder / "checkpoint.json"
     kept.write_text(json.dumps(breakages.checkpoints[-1]))
-    verified = stage.site.run("audit", "verify", "--checkpoint", kept)
-    report.check("`audit verify` passes", verified.status == 0, verified.stdout.split("\n")[0])
+    verified = stage.site.run("audit", "verify", "--checkpoint", kept, "--archive", *stage.archives)
+    verdict = (verified.stdout or verified.stderr).split("\n")[0]
+    report.check("`audit verify` passes, of the archives too", verified.status == 0, verdict)
 
 
 def check_markers(report, stage, callers):
     folders = [stage.site.root, *([stage.cluster.data] if stage.cluster else [])]
     credentials = {member.file for member in stage.members.values()}
     paths = [path for folder in folders for path in folder.rglob("*") if path.is_file()]
-    stored = {path.name: _content(path) for path in paths if path not in credentials}
+    stored = {path: _content(path) for path in paths if path not in credentials}
     logs = {server.log_path.name: server.log.encode() for server in stage.servers}
+    stored |= {path.name: gzip.decompress(path.read_bytes()) for path in stage.archives}
     logs["errors"] = "".join(stage.command_errors + callers.error_texts).encode()
     if stage.cluster:
         logs["PostgreSQL's log"] = stage.cluster.log.read_bytes()

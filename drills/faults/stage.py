@@ -15,6 +15,8 @@ from tests.support.waiting import wait_until
 
 # As docs/running.md promises.
 GRACE_MS = 30_000
+# A generous bound. A tmpfs takes only the memory that it uses.
+KILOBYTES_PER_ID = 30
 
 BROKEN_GUARD = """
 _read_afresh, _remembered = read_standing, {}
@@ -29,13 +31,14 @@ class Stage:
     def __init__(self, stack, database, seed, ids, *, break_guard):
         self.folder = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="ql3-drill-")))
         self.cluster = None
+        megabytes = ids * KILOBYTES_PER_ID // 1024
         if database == "postgresql":
             self.cluster = stack.enter_context(Cluster(min_wal_size="32MB", max_wal_size="64MB"))
-            self.disk = stack.enter_context(SmallDisk(self.cluster.data, 256))
+            self.disk = stack.enter_context(SmallDisk(self.cluster.data, 256 + megabytes))
             stack.callback(self.cluster.kill)
             self.cluster.create()
         else:
-            self.disk = stack.enter_context(SmallDisk(self.folder / "root", 64))
+            self.disk = stack.enter_context(SmallDisk(self.folder / "root", 64 + megabytes))
         self.site = Site(self.folder, self.cluster and self.cluster.url())
         if break_guard:
             self.site.environment["PYTHONPATH"] = str(self._copy_with_broken_guard())
@@ -43,18 +46,22 @@ class Stage:
         # The busiest caller has about half of the ids, and so runs into this.
         self.calls_per_caller = ids * 4 // 10
         self.command_errors = []
-        self._install()
+        self._install(ids)
         self.servers = [stack.enter_context(Server(self.site, "--ai")) for _ in range(2)]
+
+    @property
+    def archives(self):
+        return sorted(self.folder.glob("archive-*.gz"))
 
     def insist(self, *words):
         """Repeat a command until it succeeds, as an operator would, and return its document."""
+        return wait_until(lambda: self.attempt(*words)).json
 
-        def attempt():
-            finished = self.site.run(*words, "--json")
-            self.command_errors.append(finished.stderr)
-            return finished.status == 0 and finished
-
-        return wait_until(attempt).json
+    def attempt(self, *words):
+        """Return the finished command, if it succeeded."""
+        finished = self.site.run(*words, "--json")
+        self.command_errors.append(finished.stderr)
+        return finished.status == 0 and finished
 
     def renew_token(self, name):
         """For an HTTP caller, whose tokens ended with its role."""
@@ -73,7 +80,7 @@ class Stage:
                 return
             time.sleep(0.5)
 
-    def _install(self):
+    def _install(self, ids):
         site = self.site
         site.ok("init")
         site.add_provider(self.provider.url)
@@ -83,7 +90,7 @@ class Stage:
         site.ok("package", "publish", sayings.write_generation(self.folder / "package", 0))
         for choice in ("acme m1", "backup b1", "acme m2"):
             site.ok("provider", "price", *choice.split(), "--input", "3", "--output", "15")
-        site.ok("budget", "set", "--window", "day", "--cost", "1000")
+        site.ok("budget", "set", "--window", "day", "--cost", ids)
         site.ok(
             "budget", "set", "--window", "month", "--calls", self.calls_per_caller, "--per-caller"
         )
