@@ -1,0 +1,91 @@
+"""What the promises allow, in plain data. It shares no code with the product."""
+
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+PROMPTS = ("digest", "triage")
+# The project's default, and then its fallbacks.
+MODELS = ("m1", "b1", "m2")
+
+
+class Loop(NamedTuple):
+    """A tool call that a caller can answer."""
+
+    prompt: str
+    edition: int
+    model: str
+    messages: str
+
+
+class Request(NamedTuple):
+    id: str
+    caller: str
+    prompt: str = PROMPTS[0]
+    label: str | None = None
+    loop: Loop | None = None
+
+    @property
+    def models(self):
+        return (self.loop.model,) if self.loop else MODELS
+
+
+@dataclass
+class Claim:
+    request: Request
+    # What the same request is told when it comes again.
+    replay: str = "in_progress"
+    may_be_pruned: bool = False
+
+
+@dataclass
+class Model:
+    # The prompts that each caller may run. A caller whose role was revoked has no entry.
+    reach: dict[str, tuple[str, ...]] = field(default_factory=dict)
+    # Each publication is an edition, numbered from 1.
+    editions: int = 0
+    withdrawn_through: int = 0
+    live: int | None = None
+    canary: int | None = None
+    labels: dict[str, int] = field(default_factory=dict)
+    max_calls: int | None = None
+    # The ids that are spent, or may be. Each counts as one call.
+    claims: dict[str, Claim] = field(default_factory=dict)
+
+    def go_live(self, edition):
+        self.live, self.canary = edition, None
+
+    def withdraw(self):
+        self.withdrawn_through, self.labels = self.editions, {}
+        self.go_live(None)
+
+    def editions_for(self, request):
+        if request.loop:
+            return {request.loop.edition} - set(range(self.withdrawn_through + 1))
+        named = {self.labels.get(request.label)} if request.label else {self.live, self.canary}
+        return named - {None}
+
+    def refusals(self, request):
+        """Why no step of the request may be admitted now, whoever holds its id."""
+        if request.caller not in self.reach:
+            return {"authentication_required"}
+        reasons = set()
+        if request.prompt not in self.reach[request.caller]:
+            reasons.add("prompt_not_found")
+        if not self.editions_for(request):
+            is_unknown_label = self.live and not request.loop
+            reasons.add("package_not_found" if is_unknown_label else "package_withdrawn")
+        others = len(self.claims) - (request.id in self.claims)
+        if self.max_calls is not None and others >= self.max_calls:
+            reasons.add("budget_exhausted")
+        return reasons
+
+    def outcomes_with_no_call(self, request):
+        """What the request may be told. If there is nothing, it must reach the provider."""
+        claim = self.claims.get(request.id)
+        if claim is None or request.caller not in self.reach:
+            return self.refusals(request)
+        if request.prompt not in self.reach[request.caller]:
+            return self.refusals(request) | {"request_conflict"}
+        if claim.request != request:
+            return {"request_conflict"}
+        return {claim.replay, "request_conflict"} if claim.may_be_pruned else {claim.replay}

@@ -1,0 +1,260 @@
+"""A real installation beside the model. Each method acts on both, and compares them."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+from tests.promises.disturbances import Crashed, before_each_transaction, crashing
+from tests.promises.model import PROMPTS, Claim, Loop, Model, Request
+from tests.support.conversations import answering
+from tests.support.provider import completion
+from tests.support.site import TEMPLATE_MARKER, write_package
+
+# Whatever is said starts with this, and the provider's key holds it too.
+SAID = "marker-of-"
+_TOOL_CALL = {"id": "c1", "function": {"name": "find", "arguments": f'{{"what": "{SAID}a-call"}}'}}
+_CALLING = {"message": {"tool_calls": [_TOOL_CALL], "reasoning_content": f"{SAID}a-thought"}}
+_ERROR = {"error": {"message": f"{SAID}an-error"}}
+
+
+class Reply(NamedTuple):
+    status: int
+    body: dict
+    outcome: str
+    # What the id is told afterwards. With None the model did no work, and the id is free again.
+    replay: str | None
+
+
+REPLIES = {
+    "answer": Reply(200, completion(f"{SAID}an-answer"), "answered", "existing"),
+    "tool call": Reply(200, completion(choices=[_CALLING]), "answered", "existing"),
+    "fault": Reply(500, _ERROR, "outcome_unknown", "outcome_unknown"),
+    "overloaded": Reply(503, _ERROR, "provider_overloaded", None),
+}
+
+
+class Meanwhile(NamedTuple):
+    """Done once the provider has had so many calls. With 0, between planning and admission."""
+
+    calls: int
+    action: Callable[[], None]
+
+
+@dataclass
+class _Send:
+    request: Request
+    # One for each step.
+    replies: list[Reply]
+    meanwhile: Meanwhile | None
+    editions: list[int] = field(default_factory=list)
+    models: list[str] = field(default_factory=list)
+    claim: Claim | None = None
+
+    @property
+    def last_reply(self):
+        return self.replies[len(self.models) - 1]
+
+
+class World:
+    def __init__(self, site, provider, seen):
+        self.site, self.model, self.loops = site, Model(), []
+        self._seen = seen
+        self._credentials, self._generations = {}, {}
+        # A send may be made in the middle of another.
+        self._sends = []
+        self._broken, self._work, self._last_audit_row = [], Counter(), 0
+        provider.script = self._answer
+
+    def grant(self, caller, prompts):
+        only = [] if prompts == PROMPTS else [f"--only=notes/{each}" for each in prompts]
+        self.site.ok("access", "grant", caller, "operator", *only)
+        if caller not in self.model.reach:
+            file = self.site.root / f"{caller}.json"
+            file.unlink(missing_ok=True)
+            self.site.ok("access", "issue-token", caller, "--out", file)
+            self._credentials[caller] = file
+        self.model.reach[caller] = prompts
+
+    def revoke(self, caller):
+        self.site.ok("access", "revoke", caller)
+        self.model.reach.pop(caller, None)
+
+    def publish(self, label=None):
+        model = self.model
+        model.editions += 1
+        folder = write_package(self.site.folder / "package")
+        tools = "toolDefs: [{name: find, inputSchema: {what: string}}]"
+        for prompt in PROMPTS:
+            source = f"---\n{tools}\n---\n{TEMPLATE_MARKER} {model.editions}: {{{{text}}}}"
+            (folder / f"prompts/{prompt}.prompt").write_text(source)
+        label = model.live and label  # A withdrawn package takes no label.
+        published = self.site.ok("package", "publish", folder, "--label", label or "live")
+        self._generations[model.editions] = published["generation"]
+        if label:
+            model.labels[label] = model.editions
+        else:
+            model.go_live(model.editions)
+
+    def promote(self, label, percent):
+        if edition := self.model.labels.get(label):
+            self.site.ok("package", "promote", "notes", label, "--percent", percent)
+            if percent == 100 or (percent and edition == self.model.live):
+                self.model.go_live(edition)
+            else:
+                self.model.canary = edition if percent else None
+
+    def point_at_live(self, label):
+        if live := self.model.live:
+            self.site.ok("package", "label", "notes", label, "--to", self._generations[live])
+            self.model.labels[label] = live
+
+    def remove_label(self, label):
+        self.site.ok("package", "label", "notes", label, "--remove")
+        self.model.labels.pop(label, None)
+
+    def withdraw(self):
+        self.site.ok("package", "withdraw", "notes")
+        self.model.withdraw()
+
+    def leave_room_for(self, calls):
+        self.model.max_calls = len(self.model.claims) + calls
+        self.site.ok("budget", "set", "--window", "month", "--calls", self.model.max_calls)
+
+    def pass_deadlines(self):
+        self.site.pass_deadlines()
+        for claim in self.model.claims.values():
+            claim.replay = "outcome_unknown" if claim.replay == "in_progress" else claim.replay
+
+    def prune(self, crash=None):
+        self.site.ok("audit", "seal")
+        with suppress(Crashed), crashing(crash) if crash else nullcontext():
+            pruned = self.site.ok("prune", "--older-than", "0s", "--discard")
+            self._seen["pruned runs"] += pruned["runs"]
+        for claim in self.model.claims.values():
+            claim.may_be_pruned |= claim.replay != "in_progress"
+
+    def send(self, request, replies=("answer",), *, meanwhile=None, crash=None):
+        steps = [REPLIES[each] for each in (*replies, *replies[-1:] * 2)]
+        expected, was_free = self._expected(request, steps), request.id not in self.model.claims
+        self._sends.append(send := _Send(request, steps, meanwhile))
+        finished = None
+        with (
+            suppress(Crashed),
+            before_each_transaction(self._act_if_due),
+            crashing(crash) if crash else nullcontext(),
+        ):
+            finished = self.site.run(*self._words(request), stdin=_messages_of(request))
+        self._sends.pop()
+        assert not self._broken, self._broken[0]
+        if finished is None:
+            self._seen[crash] += 1
+            if was_free:
+                self._learn_what_the_crash_left(send)
+            return
+        told = finished.json
+        outcome = told.get("reason") or ("existing" if told["status"] == "existing" else "answered")
+        self._seen[outcome] += 1
+        assert TEMPLATE_MARKER not in finished.stdout + finished.stderr, "A template was shown"
+        assert SAID not in finished.stderr, "An error quotes what was said"
+        if meanwhile and not send.meanwhile:
+            self._check_disturbed(send, outcome)
+        else:
+            assert (outcome, len(send.models)) in expected, f"Expected one of {expected}: {told}"
+        if send.claim:
+            self._settle(send, told)
+
+    def check_records(self):
+        counted = self.site.ok("budget", "show")["total"]["calls"]
+        assert counted == len(self.model.claims), "The budget has lost count"
+        assert self.site.run("audit", "verify").status == 0, "The trail does not verify"
+        assert not self.site.places_holding(SAID), "What was said is stored"
+
+    def _words(self, request):
+        target = f"notes/{request.prompt}@{request.label or 'live'}"
+        words = ["prompt", "execute", target, "-p", f"text={SAID}a-value", "--messages", "-"]
+        credential = self._credentials[request.caller]
+        return [*words, "--request-id", request.id, "--credential", credential, "--json"]
+
+    def _expected(self, request, replies):
+        """The outcomes, each with its number of calls, if nothing disturbs the request."""
+        if outcomes := self.model.outcomes_with_no_call(request):
+            return {(each, 0) for each in outcomes}
+        replies = replies[: len(request.models)]
+        calls = next((n for n, each in enumerate(replies, 1) if each.replay), len(replies))
+        return {(replies[calls - 1].outcome, calls)}
+
+    def _act_if_due(self):
+        send = self._sends[-1]
+        if (due := send.meanwhile) and due.calls == len(send.models):
+            send.meanwhile = None
+            due.action()
+
+    def _answer(self, exchange):
+        """In the provider's thread, while the command waits."""
+        send = self._sends[-1]
+        send.editions.append(int(re.search(rf"{TEMPLATE_MARKER} (\d+)", exchange.call.text)[1]))
+        send.models.append(exchange.call.body["model"])
+        self._broken += self._promises_broken_by_call(send)
+        self._work[send.request.id] += send.last_reply.replay is not None
+        send.claim = self.model.claims.setdefault(send.request.id, Claim(send.request))
+        self._seen["fallback"] += len(send.models) > 1
+        self._seen["canary"] += send.editions[-1] == self.model.canary and not send.request.label
+        self._seen["tool loop"] += bool(send.request.loop)
+        exchange.send(send.last_reply.body, send.last_reply.status)
+
+    def _promises_broken_by_call(self, send):
+        model, request = self.model, send.request
+        if self._work[request.id] or model.claims.get(request.id) is not send.claim:
+            yield f"At most once: {request.id} went to a model again"
+        if refusals := model.refusals(request):
+            yield f"Revoked means now: a call was made in spite of {refusals}"
+        if send.editions[-1] not in model.editions_for(request) or len(set(send.editions)) > 1:
+            yield f"Revoked means now: the editions {send.editions} ran"
+        if tuple(send.models) != request.models[: len(send.models)]:
+            yield f"The steps went to {send.models}"
+        newest = "SELECT id, request_id, outcome FROM audit_securityaudit ORDER BY id DESC LIMIT 1"
+        [(row, *audited)] = self.site.sql(newest)
+        if row == self._last_audit_row or audited != [request.id, "allowed"]:
+            yield f"No audit row, no action: a call for {request.id} has none"
+        self._last_audit_row = row
+
+    def _check_disturbed(self, send, outcome):
+        """The calls were checked as they came. This is about what the caller was told."""
+        if send.models and send.last_reply.replay:
+            assert outcome == send.last_reply.outcome, "What was paid for was not delivered"
+        elif outcome == "existing":
+            assert send.request.caller in self.model.reach, "Revoked means now: a replay was given"
+
+    def _settle(self, send, told):
+        request, replay = send.request, send.last_reply.replay
+        assert (told.get("spent") == "no") == (replay is None), f"`spent` is wrong: {told}"
+        if replay is None:
+            del self.model.claims[request.id]
+            return
+        send.claim.replay = replay
+        if send.last_reply is REPLIES["tool call"]:
+            messages = json.dumps(answering(told["result"], f"{SAID}a-result"))
+            self.loops.append(Loop(request.prompt, send.editions[-1], send.models[-1], messages))
+
+    def _learn_what_the_crash_left(self, send):
+        """The id may be taken though no model ran, but never free if one did."""
+        request = send.request
+        query = (
+            f"SELECT status FROM prompts_run WHERE request_id = '{request.id}' AND spent != 'no'"
+        )
+        if rows := self.site.sql(query):
+            is_running = rows == [("running",)]
+            assert is_running or send.models, "A run has ended that made no call"
+            replay = "in_progress" if is_running else send.last_reply.replay
+            self.model.claims[request.id] = Claim(request, replay)
+        else:
+            assert not self._work[request.id], "At most once: a crash freed a spent id"
+            self.model.claims.pop(request.id, None)
+
+
+def _messages_of(request):
+    return request.loop.messages if request.loop else "[]"
