@@ -126,7 +126,7 @@ def test_keys_prices_and_budgets_hold_for_the_next_call(site, server, provider, 
     assert 'value="0.015"' in owner.page("budgets/set/", **budget).text
     assert api.execute("c", maxOutputTokens=1).json()["reason"] == "budget_exhausted"
     shown = words(owner.page("budgets/"))
-    assert re.search("for service .* Calls refused: 1, .* 0.00801 of 0.0150 Calls 1 of 1", shown)
+    assert re.search("for service .* Calls refused: 1. .* 0.00801 of 0.0150 Calls 1 of 1", shown)
     owner.confirm("budgets/remove/", **budget)
     assert api.execute("c").status_code == 200
 

@@ -4,7 +4,7 @@ from datetime import datetime, timedelta
 from zoneinfo import ZoneInfo
 
 from tests.support.admin import Visitor, row_ids, words
-from tests.support.history import write_history
+from tests.support.history import backdate_trail, write_history
 from tests.support.server import Server
 
 
@@ -105,15 +105,31 @@ def test_executions_are_found_by_each_filter_and_show_their_steps(site, api, pro
 
 
 def test_older_pages_list_each_matching_row_once(site, service, signed_in):
+    backdate_trail(site)
     write_history(400)
+    auditor = signed_in("auditor")
 
-    pages = all_pages(
-        signed_in("auditor"), "/admin/audit/?subject=service&operation=prompt.execute"
-    )
+    pages = all_pages(auditor, "/admin/audit/?subject=service&operation=prompt.execute")
 
     matching = "subject_id = 'service' AND operation_id = 'prompt.execute'"
     stored = site.sql(f"SELECT id FROM audit_securityaudit WHERE {matching} ORDER BY id DESC")
     assert [each for page in pages for each in row_ids(page)] == [row_id for (row_id,) in stored]
+    site.ok("audit", "seal")
+    site.ok("prune", "--older-than", "10d", "--discard")
+    assert "have been pruned" in words(auditor.page("executions/", until="20d"))
+
+
+def test_a_budget_that_refuses_below_its_ceiling_says_why(site, api, provider, signed_in):
+    site.ok("budget", "set", "--window", "month", "--tokens", 2000)
+    auditor = signed_in("auditor")
+    provider.holds()
+
+    with api.streaming("open", maxOutputTokens=1000):
+        assert api.execute(maxOutputTokens=1000).json()["reason"] == "budget_exhausted"
+        page = auditor.page("budgets/")
+
+    assert re.search(r"refused: 1.* (1,\d+) of 2,000 with \1 reserved by open calls", words(page))
+    assert 'class="gauge bad"' in page.text
 
 
 def test_an_empty_project_shows_its_next_steps_until_they_are_taken(bare_site, provider):

@@ -1,3 +1,4 @@
+import base64
 import csv
 import json
 import os
@@ -13,6 +14,7 @@ from tests.support.postgres import free_port
 from tests.support.provider import ANSWER, delta
 from tests.support.screenshots import DESKTOP, PAGES, PHONE, furnish, open_page
 from tests.support.server import PROJECT, Server
+from tests.support.strict_provider import PNG
 
 pytestmark = pytest.mark.slow
 
@@ -102,6 +104,32 @@ def test_an_owner_takes_a_colleague_from_an_invitation_to_a_token_and_a_tried_pr
     [sent] = {call.text.strip() for call in provider.calls}
     assert sent == f'{AWKWARD} {2**60 + 1} true ["a","true"]'
     assert len(site.audit("credential.issue")) == 1
+
+
+@pytest.mark.sqlite
+def test_a_trial_sends_a_file_and_a_choice_to_a_label_and_shows_a_failure(
+    site, server, provider, new_page
+):
+    schema = "input:\n  schema:\n    photo: string\n    tone(enum): [dry, warm]"
+    site.publish_dotprompt(f"---\n{schema}\n---\n{{{{tone}}}}{{{{media url=photo}}}}")
+    site.ok("package", "label", "notes", "pictures", "--to", 2)
+    site.ok("package", "rollback", "notes", "--to", 1)
+    provider.sends({}, 429)
+    page = new_page()
+    accept_in_browser(page, server.url + invitation_path(site, "owner"))
+
+    click(page, "Try a prompt", "notes/digest")
+    page.get_by_label("Label").fill("pictures")
+    click(page, "Switch")
+    photo = {"name": "a.png", "mimeType": "image/png", "buffer": base64.b64decode(PNG)}
+    page.get_by_label("photo").set_input_files(photo)
+    page.get_by_label("tone").select_option("warm")
+    click(page, "Run")
+
+    expect(page.get_by_role("alert")).to_contain_text("provider_rate_limited")
+    text, image = provider.calls[0].body["messages"][0]["content"]
+    assert (text["text"], image["image_url"]["url"]) == ("warm", f"data:image/png;base64,{PNG}")
+    assert '"label":"pictures"' in page.inner_text("#as-curl")
 
 
 def test_a_reviewer_follows_a_denial_exports_it_and_revokes_the_token(

@@ -34,7 +34,7 @@ def _check_name(text: str) -> None:
 
 
 class FilterForm(forms.Form):
-    since = name_field(_("Since"), "times", hint=_("Date, time or 7d"))
+    since = name_field(_("Since"), "times", hint=_("Date, or 7d"))
     until = name_field(_("Until"), "times", hint=_("Now"))
 
     def __init__(self, query: QueryDict) -> None:

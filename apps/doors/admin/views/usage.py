@@ -1,9 +1,11 @@
 """The providers that a project may call, and what it has used of its budgets."""
 
+from datetime import datetime, timedelta
 from typing import Any
 
 import msgspec
 from django.http import HttpResponse
+from django.utils import timezone
 from django.utils.translation import gettext as _
 
 from apps.access.roles import Permission
@@ -13,6 +15,8 @@ from apps.doors.admin.visits import Visit
 from apps.review.operations import BudgetUse, ReadUsage
 
 NEARLY_SPENT = 0.8
+# After this long with no refusal, the ceiling may have been raised.
+STILL_REFUSING = timedelta(hours=1)
 
 
 class Gauge(msgspec.Struct, frozen=True):
@@ -22,7 +26,7 @@ class Gauge(msgspec.Struct, frozen=True):
     used: int
     reserved: int
     limit: int
-    is_refusing: bool
+    last_refused_at: str | None
     is_money: bool
 
     @property
@@ -35,9 +39,10 @@ class Gauge(msgspec.Struct, frozen=True):
 
     @property
     def tone(self) -> str:
-        if self.is_refusing or self.used >= self.limit:
+        refused = datetime.fromisoformat(self.last_refused_at) if self.last_refused_at else None
+        if self.used >= self.limit or (refused and timezone.now() - refused < STILL_REFUSING):
             return "bad"
-        return "warn" if self.used >= NEARLY_SPENT * self.limit else "good"
+        return "warn" if refused or self.used >= NEARLY_SPENT * self.limit else "good"
 
 
 def providers(visit: Visit) -> HttpResponse:
@@ -69,7 +74,7 @@ def _gauges(budget: BudgetUse) -> list[Gauge]:
             getattr(budget.used, measure),
             getattr(budget.reserved, measure),
             limit,
-            is_refusing=budget.refusals > 0,
+            budget.last_refused_at,
             is_money=measure == "cost_micros",
         )
         for measure, label in labels.items()
