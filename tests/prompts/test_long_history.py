@@ -1,4 +1,4 @@
-"""The work of a request or a search must not grow with the runs before it. Work is counted, not timed."""
+"""A request or a search must not slow as history grows. Work is counted, not timed."""
 
 from contextlib import contextmanager
 
