@@ -4,7 +4,7 @@ import sys
 from argparse import Namespace
 
 from apps.installation.demo.stand_in import stand_in_provider
-from apps.installation.demo.tour import take_tour
+from apps.installation.demo.tour import TourProvider, take_tour
 from apps.providers.options import KEY_OPTIONS, provider_key
 from qinglong.core.arguments import argument
 from qinglong.core.commands import Backend, command
@@ -18,19 +18,20 @@ from qinglong.core.reports import Report
     KEY_OPTIONS,
 )
 def demo(options: Namespace, backend: Backend) -> Report:
-    """Publish, inspect, execute and replay a prompt in a throwaway root, then show the audit.
+    """Publish and run a prompt, test a release and fall back, in a throwaway root.
 
-    Without --base-url, a stand-in on loopback answers in place of a model.
+    Without --base-url, a stand-in on loopback answers in place of a model. A real provider gets
+    four small calls.
     """
     out = sys.stderr if options.json else sys.stdout
     if bool(options.base_url) != bool(options.model):
         options.parser.error("--base-url and --model go together")
-    if options.base_url:
-        key = provider_key(options, "the demo")
-        commands = take_tour(base_url=options.base_url, model=options.model, key=key, out=out)
-    else:
-        print("The provider in this tour is a stand-in, not a model.", file=out)
-        print("For a real one: ql3 demo --base-url URL --model MODEL", file=out)
-        with stand_in_provider() as base_url:
-            commands = take_tour(base_url=base_url, model="stand-in", key=None, out=out)
-    return Report({"commands": commands})
+    with stand_in_provider() as stand_in_url:
+        if options.base_url:
+            key = provider_key(options, "the demo")
+            provider = TourProvider(options.base_url, options.model, key)
+        else:
+            print("The provider in this tour is a stand-in, not a model.", file=out)
+            print("For a real one: ql3 demo --base-url URL --model MODEL", file=out)
+            provider = TourProvider(stand_in_url, "stand-in")
+        return Report({"commands": take_tour(provider, stand_in_url=stand_in_url, out=out)})
