@@ -2,10 +2,12 @@ import re
 
 import pytest
 
+from apps.doors.command_line.parsing import build_parser, parse
+from tests.support.manual import PAGES, blocks_of, commands_in
 from tests.support.reference import command_reference
 from tests.support.site import CHECKOUT
 
-PAGES = [CHECKOUT / "README.md", *sorted((CHECKOUT / "docs").glob("*.md"))]
+each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 
 def test_the_command_reference_is_current():
@@ -14,7 +16,7 @@ def test_the_command_reference_is_current():
     )
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@each_page
 def test_every_link_leads_somewhere(page):
     for path, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / path if path else page
@@ -24,3 +26,23 @@ def test_every_link_leads_somewhere(page):
             assert anchor in [
                 re.sub(r"[^\w -]", "", each).lower().replace(" ", "-") for each in headings
             ]
+
+
+@each_page
+def test_every_command_in_a_block_parses(page):
+    scripts = [each.text for each in blocks_of(page) if each.language in ("sh", "crontab")]
+
+    for name, *arguments in commands_in("\n".join(scripts)):
+        assert parse(name, arguments).handle
+
+
+@each_page
+def test_every_command_in_a_sentence_has_the_action_and_the_flags_that_it_names(page, capsys):
+    text = page.read_text()
+    for name, action, rest in re.findall(r"`ql3 ([a-z]+)( [a-z][a-z-]*)?(.*?)`", text):
+        if f'command = "{name}{action}"' in text:
+            continue  # The page shows how to add this command.
+        with pytest.raises(SystemExit, match=r"^0$"):
+            build_parser(name).parse_args([*action.split(), "--help"])
+        flags = re.findall(r"--[a-z-]+", capsys.readouterr().out)
+        assert set(re.findall(r"--[a-z-]+", rest)) <= set(flags), (name, action)

@@ -3,19 +3,34 @@
 import shutil
 import subprocess
 import sys
+import tomllib
+
+import pytest
 
 from tests.support.site import CHECKOUT, SCRIPTS
 
 UV = [SCRIPTS / "uv", "--quiet"]
 
 
-def install(folder, *, origin="wheel", extra=None):
+def claimed_pythons():
+    """The versions that pyproject.toml names, oldest first."""
+    project = tomllib.loads((CHECKOUT / "pyproject.toml").read_text())["project"]
+    return [each.split()[-1] for each in project["classifiers"] if "Python :: 3." in each]
+
+
+def find_python(version):
+    words = ["python", "find", "--system", "--no-python-downloads", version]
+    found = subprocess.run([SCRIPTS / "uv", *words], capture_output=True, text=True)
+    return found.stdout.strip() or pytest.skip(f"python{version} is not on PATH")
+
+
+def install(folder, *, origin="wheel", extra=None, interpreter=sys.executable):
     """Install from a wheel or a Git URL into `folder`/venv, and return the folder of scripts."""
     source, python = _committed_copy(folder), folder / "venv/bin/python"
-    subprocess.run([*UV, "venv", "--python", sys.executable, folder / "venv"], check=True)
+    subprocess.run([*UV, "venv", "--python", interpreter, folder / "venv"], check=True)
     package = f"git+file://{source}"
     if origin == "wheel":
-        subprocess.run([*UV, "build", "--wheel", "--python", sys.executable, source], check=True)
+        subprocess.run([*UV, "build", "--wheel", "--python", interpreter, source], check=True)
         [wheel] = (source / "dist").glob("*.whl")
         package = f"{wheel}[{extra}]" if extra else wheel
     locked = ["--constraint", CHECKOUT / "requirements/dev.txt"]
