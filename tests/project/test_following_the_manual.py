@@ -28,12 +28,13 @@ SKIPPED_BLOCKS = {
     r"^pipx install .*\nql3 init\nql3 provider": "test_five_commands.py runs it",
 }
 SKIPPED_LINES = {
-    r"pipx? |make |ollama ": "installs or builds something",
+    r"pipx? |make ": "installs or builds something",
+    r"zcat ": "needs jq",
     r"ql3 serve": "never ends, so the test starts the server",
     r"ql3 login": "needs a browser, so what follows runs on the root",
 }
 # A block can start no other program.
-PROGRAMS = ["cat", "curl", "date", "env", "tail", "tee"]
+PROGRAMS = ["curl", "date", "tail"]
 
 FIRST_PAGE = CHECKOUT / "docs/getting-started.md"
 SERVER = r"http://127\.0\.0\.1:5800|https://prompts\.example\.com"
@@ -122,6 +123,7 @@ class Reader:
             (r"https?://[\w.:-]+", address),
             (r"(?<=[ =])/(?=mnt|srv|var|etc)", f"{self.site.folder}/"),
             (r"ql3c_…", lambda _: self.token),
+            (r"--older-than \w+", "--older-than 1s"),
             (r"\bcurl ", "curl --fail-with-body "),
             # What a person types when asked.
             (r"^ql3 provider add (?!.*--no-key).*", rf"\g<0> --key-stdin <<<{KEY}"),
