@@ -9,6 +9,7 @@ from apps.doors.command_files.usage import command_file_in
 from apps.doors.command_line.parsing import COMMANDS, overview
 from apps.doors.command_line.running import run_command
 from qinglong.core.bootstrap import fullest_settings, server_is_installed
+from qinglong.core.hints import how_to_install
 from qinglong.core.refusals import Reason, Refusal, invalid
 from qinglong.core.reports import Exit, print_refusal, tell
 
@@ -93,7 +94,7 @@ def _prepare_streams() -> None:
 
 def _prepare_to_serve(arguments: list[str]) -> None:
     if not server_is_installed():
-        hint = 'In the checkout: pip install ".[server]"'
+        hint = how_to_install("server")
         raise invalid("`ql3 serve` needs the server extra.", hint=hint)
     from gevent import monkey
 

@@ -24,6 +24,10 @@ def suggest_in_project(command: str, *arguments: object, lead: str = "") -> Sugg
     return msgspec.structs.replace(suggest(command, *arguments, lead=lead), acts_on_project=True)
 
 
+def how_to_install(extra: str) -> str:
+    return f'In the clone: pipx install --force ".[{extra}]", or pip install ".[{extra}]" in a venv'
+
+
 def render_hint(hint: Hint, project_id: str | None = None) -> str:
     """Text that is safe to paste. Pass no project where the command would pick the right one."""
     if isinstance(hint, str):

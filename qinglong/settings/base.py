@@ -6,6 +6,7 @@ from typing import Any
 from urllib.parse import quote
 
 from qinglong.core.clock import zone_named
+from qinglong.core.hints import how_to_install
 from qinglong.core.refusals import invalid
 
 APPS = [
@@ -58,7 +59,7 @@ def postgresql_database(url: str) -> dict[str, Any]:
     try:
         import psycopg
     except ModuleNotFoundError:
-        hint = 'In the checkout: pip install ".[server]"'
+        hint = how_to_install("server")
         raise invalid("PostgreSQL needs the server extra.", hint=hint) from None
     try:
         # libpq's own parser, since it knows URLs with several hosts.

@@ -6,6 +6,7 @@ from importlib.util import find_spec
 from typing import Any, NoReturn
 
 from qinglong.core.commands import command
+from qinglong.core.hints import how_to_install
 from qinglong.core.refusals import invalid
 from qinglong.core.reports import Exit
 
@@ -14,7 +15,7 @@ from qinglong.core.reports import Exit
 def serve_tools(options: Namespace, backend: Any) -> NoReturn:
     """Offer each prompt in the caller's catalog as a tool, to an MCP host on stdio."""
     if not find_spec("mcp"):
-        hint = 'In the checkout: pip install ".[mcp]"'
+        hint = how_to_install("mcp")
         raise invalid("`ql3 mcp` needs the mcp extra.", hint=hint)
     from apps.doors.mcp.tools import Tools
 

@@ -4,6 +4,7 @@ import logging
 import os
 from typing import TYPE_CHECKING
 
+from qinglong.core.hints import how_to_install
 from qinglong.settings.environment import env
 
 if TYPE_CHECKING:
@@ -29,7 +30,7 @@ def set_up_tracing() -> "Tracing | None":
 
         tracing = Tracing()
     except ModuleNotFoundError:
-        logger.warning("Traces are off: install the extra. In the checkout: pip install '.[otel]'")
+        logger.warning("Traces are off: install the extra. %s", how_to_install("server,otel"))
         return None
     except ValueError:
         # Not its text, which may quote a header that holds the collector's key.
