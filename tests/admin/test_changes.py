@@ -131,6 +131,17 @@ def test_keys_prices_and_budgets_hold_for_the_next_call(site, server, provider, 
     assert api.execute("c").status_code == 200
 
 
+def test_an_installation_owner_adds_a_project_and_pauses_a_member(site, api, signed_in):
+    owner, member = signed_in("owner", "owner"), {"name": "service"}
+
+    added = owner.confirm("projects/add/", {"id": "billing"})
+    assert "Next steps for billing" in words(owner.get(added.headers["location"]))
+    owner.confirm("members/disable/", **member, project="default")
+    assert api.execute().status_code == 401
+    owner.confirm("members/enable/", **member, project="default")
+    assert api.execute().status_code == 200
+
+
 def test_only_what_can_succeed_is_offered(site, service, api, signed_in):
     site.add_member("second-owner", "owner")
     admin = signed_in("admin")

@@ -25,7 +25,8 @@ def all_pages(visitor, url):
     return pages
 
 
-def test_each_figure_and_bar_opens_the_rows_that_it_counts(site, service):
+def test_each_figure_and_bar_opens_the_rows_that_it_counts(site, service, monkeypatch):
+    monkeypatch.setattr("tests.support.history.DAYS", 45)
     site.add_member("second", "operator")
     write_history(1500)
     site.ok("access", "grant", "reviewer", "auditor")
@@ -42,8 +43,11 @@ def test_each_figure_and_bar_opens_the_rows_that_it_counts(site, service):
         totals = {name: figures(section(overview, name)) for name in ("executions", "failures")}
         assert totals["executions"][0][1] == f"{site.count(runs):,}"
         assert totals["failures"][0][1] == str(site.count(f"{runs} AND status = 'failed'"))
+        before = runs.replace(">=", "<")
+        rate = site.count(f"{before} AND status = 'failed'") / site.count(before)
+        assert f"{rate:.1%} in the period before" in section(overview, "failures")
         counts = [
-            *totals["executions"][3::9],
+            *totals["executions"][1::9],
             *totals["failures"][::6],
             *figures(section(overview, "denials"))[::6],
             figures(section(overview, "top-callers"))[1],
