@@ -31,6 +31,8 @@ bench-scale: $(VENV)/installed .venv-server/installed
 	$(BIN)/python -m benchmarks.package_scale --postgresql
 	$(BIN)/python -m benchmarks.audit_scale
 	$(BIN)/python -m benchmarks.audit_scale --postgresql
+	$(BIN)/python -m benchmarks.prune_scale
+	$(BIN)/python -m benchmarks.prune_scale --postgresql
 
 lint: $(VENV)/installed
 	$(BIN)/ruff check .
