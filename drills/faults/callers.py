@@ -17,6 +17,8 @@ THREADS = 12
 SHARES = {"steady": 55, "revocable": 35, "cron": 10}
 # A command costs as much as a hundred requests, so a long run has no more than one of this size.
 IDS_WITH_EVERY_COMMAND = 2000
+# Beyond this, each id is sent once less.
+IDS_WITH_EVERY_SEND = 10_000
 
 
 @dataclass(frozen=True)
@@ -42,15 +44,16 @@ class Reply:
 
 
 def plan_rounds(chance, ids, ids_per_round):
-    """Each id is sent twice side by side, and once or twice more, in that round or a later one."""
+    """Each id is sent twice side by side, and up to twice more, in that round or a later one."""
     rounds = [[] for _ in range(-(-ids // ids_per_round))]
     command_share = 0.25 * min(1, IDS_WITH_EVERY_COMMAND / ids)
+    sends = (3, 4) if ids <= IDS_WITH_EVERY_SEND else (2, 3)
     for number in range(ids):
         [caller] = chance.choices(list(SHARES), list(SHARES.values()))
         conversation = chance.choice(["plain", "plain", "chat", "loop"])
         request = Send(f"id-{number}", caller, chance.random() < 0.2, conversation)
         first, second, *later = (
-            _by_some_door(chance, request, command_share) for _ in range(chance.randint(3, 4))
+            _by_some_door(chance, request, command_share) for _ in range(chance.randint(*sends))
         )
         home = number // ids_per_round
         rounds[home].append([first, second])
