@@ -27,6 +27,8 @@ from qinglong.core.refusals import Reason, invalid
 SCHEMA = "qinglong/prune-archive@v1"
 # A checkpoint's line is the longest, with about 100 kB.
 _MAX_LINE_BYTES = 1024 * 1024
+_BAD_GZIP = (EOFError, zlib.error, gzip.BadGzipFile)
+_UNREADABLE = (*_BAD_GZIP, msgspec.DecodeError, UnicodeError, RecursionError)
 
 
 class Header(msgspec.Struct):
@@ -35,6 +37,12 @@ class Header(msgspec.Struct):
     # What the prune before had covered, and so is in an earlier archive.
     after_row_id: int
     after_checkpoint: int
+
+
+class _LastLine(msgspec.Struct, forbid_unknown_fields=True):
+    """No digest covers it, so it may hold nothing but what is signed."""
+
+    marker: dict[str, Any]
 
 
 class ArchiveVerdict(msgspec.Struct, rename="camel"):
@@ -68,7 +76,7 @@ def writing_archive(
     header = Header(SCHEMA, installation_id, previous.through_row_id, previous.through_checkpoint)
     with (
         file_errors(path, what="The archive", verb="written"),
-        drafted(path) as draft,
+        drafted(path, must_be_new=True) as draft,
         created_file(draft, mode=0o600) as file,
         gzip.GzipFile("", "wb", 1, file) if path.suffix == ".gz" else nullcontext(file) as stream,
     ):
@@ -83,11 +91,11 @@ def writing_archive(
 def marker_of(path: Path) -> PruneMarker | None:
     """None unless the archive is whole, and as this installation wrote it."""
     digest, last = hashlib.sha256(), b""
-    with suppress(EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError, KeyError, TypeError):
+    with suppress(*_UNREADABLE, TypeError):
         for line in _lines(path):
             digest.update(last)
             last = line
-        marker = PruneMarker(**msgspec.json.decode(last)["marker"])
+        marker = PruneMarker(**msgspec.json.decode(last, type=_LastLine).marker)
         is_whole = marker.archive_digest == digest.hexdigest()
         return marker if is_whole and is_signed(marker, KeyringFile.AUDIT.read()) else None
     return None
@@ -115,7 +123,7 @@ def verify_archive(path: Path) -> tuple[ArchiveVerdict, list[KeptCheckpoint]]:
 
 def _header_of(path: Path) -> Header:
     header = None
-    with suppress(EOFError, zlib.error, gzip.BadGzipFile, msgspec.DecodeError):
+    with suppress(*_UNREADABLE):
         first = next(_lines(path), b"")
         header = msgspec.json.decode(first, type=dict[str, Header]).get("archive")
     if header is None or header.schema != SCHEMA:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from ruamel.yaml import YAML, MappingNode, Node, SequenceNode
 from ruamel.yaml.constructor import SafeConstructor
 from ruamel.yaml.error import YAMLError
+from ruamel.yaml.scanner import Scanner
 
 from apps.packages.problems import Problem
 from qinglong.core.documents import MAX_DEPTH, read_json
@@ -31,12 +32,21 @@ class _Constructor(SafeConstructor):
 _Constructor.add_constructor("tag:yaml.org,2002:timestamp", _Constructor.construct_yaml_str)
 
 
+class _Scanner(Scanner):
+    """Each token costs as much as there are open brackets, so too many are refused at once."""
+
+    def fetch_flow_collection_start(self, *arguments: Any, **options: Any) -> None:
+        if self.flow_level > MAX_DEPTH:
+            raise RecursionError
+        super().fetch_flow_collection_start(*arguments, **options)
+
+
 def read_yaml(text: str, what: str, *, max_characters: int, first_line: int = 1) -> Parsed:
     """`what` opens a Problem, as in "The file"."""
     if len(text) > max_characters:
         raise Problem(f"{what} holds over {max_characters} characters.", first_line)
     yaml = YAML(typ="safe", pure=True)
-    yaml.Constructor = _Constructor
+    yaml.Constructor, yaml.Scanner = _Constructor, _Scanner
     lines: dict[Keys, int] = {}
     spellings: dict[Keys, str] = {}
     size = 0

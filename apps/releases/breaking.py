@@ -6,7 +6,7 @@ from apps.packages.content import Package
 from apps.packages.generations import content_digest_of
 from apps.packages.operations import TEST_REQUEST_PREFIX
 from apps.packages.publications import live_publication, open_publication
-from apps.prompts.models import Run
+from apps.prompts.models import DayTotal, Run
 from apps.releases.differences import RECENT_DAYS, breaking_refusal, differences
 from qinglong.core.clock import DAY_MS, now_ms
 from qinglong.core.refusals import Refusal
@@ -41,12 +41,16 @@ class BreakingCheck:
 
     def _recently_run(self, prompt_ids: set[str]) -> set[str]:
         """Tests do not count. Nor do callers of this very content, who are ready for it."""
-        runs = Run.objects.filter(
-            ~Q(request_id__startswith=TEST_REQUEST_PREFIX),
-            ~Q(publication__content_digest=content_digest_of(self._package)),
-            id__gte=Run.first_id_at(now_ms() - RECENT_DAYS * DAY_MS),
-            project_id=self._project_id,
-            package_name=self._package.name,
-            prompt_id__in=prompt_ids,
+        since_ms = now_ms() - RECENT_DAYS * DAY_MS
+        of_these = ~Q(publication__content_digest=content_digest_of(self._package)) & Q(
+            project_id=self._project_id, package_name=self._package.name, prompt_id__in=prompt_ids
         )
-        return set(runs.values_list("prompt_id", flat=True).distinct())
+        runs = Run.objects.filter(of_these, id__gte=Run.first_id_at(since_ms))
+        runs = runs.exclude(request_id__startswith=TEST_REQUEST_PREFIX)
+        pruned = DayTotal.objects.filter(
+            of_these, is_final=True, is_test=False, ends_at_ms__gt=since_ms
+        )
+        return {
+            *runs.values_list("prompt_id", flat=True).distinct(),
+            *pruned.values_list("prompt_id", flat=True).distinct(),
+        }

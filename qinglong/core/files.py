@@ -66,11 +66,13 @@ def write_shareable_file(path: Path, content: bytes, *, mode: int) -> None:
 
 
 @contextmanager
-def drafted(path: Path) -> Iterator[Path]:
+def drafted(path: Path, *, must_be_new: bool = False) -> Iterator[Path]:
     """A name beside `path`. What the block writes there replaces `path`, or else is removed."""
     draft = path.with_name(f".{path.name[:50]}.{os.urandom(6).hex()}.tmp")
     try:
         yield draft
+        if must_be_new:
+            path.touch(0o600, exist_ok=False)  # Not a hard link, which many backup disks lack.
         draft.replace(path)
     finally:
         draft.unlink(missing_ok=True)

@@ -11,5 +11,19 @@ INVISIBLE = re.compile(
 )
 
 
+_SPELLED = re.compile(r"\\(x[0-9a-f]{2}|u[0-9a-f]{4}|U000[0-9a-f]{5})")
+
+
 def spell_out(text: str) -> str:
+    text = unlike_a_spelling(text)
     return INVISIBLE.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
+
+
+def unlike_a_spelling(text: str) -> str:
+    """Somebody may have typed such a spelling, so its backslash is spelled out too."""
+    return _SPELLED.sub(_told_apart, text)
+
+
+def _told_apart(typed: re.Match[str]) -> str:
+    meant = chr(int(typed[1][1:], 16))
+    return f"\\x5c{typed[1]}" if meant == "\\" or INVISIBLE.match(meant) else typed[0]

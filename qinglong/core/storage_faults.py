@@ -59,7 +59,7 @@ _UNREACHABLE = (
     "PostgreSQL cannot be reached.",
     "Start it, or correct the host, port and TLS settings in QL3_DATABASE_URL.",
 )
-_READ_ONLY_TRANSACTION, _NO_PRIVILEGE = "25006", "42501"
+_READ_ONLY_TRANSACTION, _NO_PRIVILEGE, _LOCK_TIMEOUT = "25006", "42501", "55P03"
 
 
 def is_bad_statement(error: Error) -> bool:
@@ -85,6 +85,9 @@ def describe_fault(error: Error) -> StorageFault:
         known = (fault for words, fault in _CONNECTION_FAULTS.items() if words in text)
         message, advice = next(known, _UNREACHABLE)
         return StorageFault(message, hint=advice)
+    if code == _LOCK_TIMEOUT:
+        advice = "Try again. If it goes on, check the synchronous standby and the replicas' links."
+        return StorageFault("Another transaction has held a lock for too long.", hint=advice)
     return StorageFault(f"The database failed with {code}." if code else "The database is busy.")
 
 

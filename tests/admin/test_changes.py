@@ -162,3 +162,13 @@ def test_only_what_can_succeed_is_offered(site, service, api, signed_in):
     assert api.get(f"{PROJECT}/packages").status_code == 200
     admin.confirm("tokens/revoke/", id=service.token_id)
     assert api.get(f"{PROJECT}/packages").status_code == 401
+
+
+def test_a_former_members_budget_stays_theirs_and_a_stale_link_is_not_found(site, signed_in):
+    site.add_member("bob", "operator")
+    site.ok("budget", "set", "--window", "day", "--calls", 1, "--caller", "bob")
+    site.ok("access", "revoke", "bob")
+    owner = signed_in("owner", "owner")
+
+    assert 'value="bob" selected' in owner.page("budgets/set/", window="day", caller="bob").text
+    assert "no provider of that name" in words(owner.page("providers/key/", name="gone"), 404)

@@ -210,7 +210,7 @@ def test_each_role_is_offered_the_pages_that_open_for_it(site, service, api, sig
 def test_the_diff_spells_out_and_marks_what_the_command_prints(site, signed_in):
     line = "Keep <b>this</b> as it is. " * 30
     site.publish_dotprompt(f"{line}Be brief, and kind.\nPlain\n")
-    site.publish_dotprompt(f"{line}Be long, and kind!\nPl\u200bain\U000e0041\n")
+    site.publish_dotprompt(f"{line}Be long, and kind!\nPl\u200bain\U000e0041\n\\u200b")
 
     page = signed_in("admin").page("packages/diff/", name="notes", old=2, new=3)
 
@@ -218,6 +218,7 @@ def test_the_diff_spells_out_and_marks_what_the_command_prints(site, signed_in):
     printed = site.run("package", "diff", "notes", 2, 3).stdout
     assert html.unescape(re.sub("<[^>]*>", "", diff)).strip() == printed.strip()
     assert r"+Pl\u200bain\U000e0041" in printed
+    assert r"+\x5cu200b" in printed
     assert re.findall("<mark>([^<]*)</mark>", diff) == ["brief", ".", "Plain", "long", "!"]
 
 

@@ -11,11 +11,12 @@ import pytest
 from django.db import IntegrityError, connection, transaction
 
 from apps.audit import sealing
-from apps.installation.pruning import deleting
+from apps.installation.pruning import deleting, pruning
 from apps.prompts.models import Run
 from qinglong.core.clock import DAY_MS, now_ms
 from tests.support.history import backdate_trail, write_history
 from tests.support.provider import ANSWER
+from tests.support.site import json_prompt, write_package
 from tests.support.waiting import wait_until
 
 ROWS = "audit_securityaudit"
@@ -270,3 +271,25 @@ def test_an_archive_may_be_unpacked_but_not_changed_or_cut(old_site):
         site.archive.write_bytes(content)
         assert finding(site, "--archive", site.archive) == kind
     assert site.refused("audit", "verify", "--archive", site.kept) == "invalid_request"
+
+
+@pytest.mark.sqlite
+def test_an_archive_that_appears_meanwhile_is_not_overwritten(old_site, monkeypatch):
+    covers_more, runs = pruning._covers_more, old_site.count("prompts_run")
+
+    def beside_another_prune(*markers):
+        old_site.archive.write_text("The other's.")
+        return covers_more(*markers)
+
+    monkeypatch.setattr(pruning, "_covers_more", beside_another_prune)
+
+    assert old_site.refused("prune", "--older-than=9d", "--archive", old_site.archive)
+    assert (old_site.archive.read_text(), old_site.count("prompts_run")) == ("The other's.", runs)
+
+
+def test_a_pruned_run_still_guards_against_a_breaking_change(site):
+    site.execute()
+    prune_all(site)
+    folder = write_package(site.folder / "renamed", json_prompt("{{body}}", "body"))
+
+    assert site.refused("package", "publish", folder) == "policy_rejected"

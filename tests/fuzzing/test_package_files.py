@@ -17,6 +17,7 @@ from apps.prompts.sealed_ids import as_provider_knows
 from apps.prompts.tools import offered_tools
 from apps.releases.testing.assertions import RUBRIC, Observed, Undecidable
 from apps.releases.testing.cases import read_suite
+from qinglong.core.refusals import Refusal
 from tests.support.fuzz_samples import MESSAGES, SCHEMAS, TOOLS, call_to, write_in_each_protocol
 from tests.support.mutations import as_bytes, mutated_text, mutated_value
 from tests.support.site import write_package
@@ -175,3 +176,9 @@ def test_a_named_schema(fuzz, folder):
 def test_a_test_file(fuzz, folder, sample, mutate):
     package = read_folder(folder).package
     fuzz(lambda source: read_and_judge(folder, package, source), [sample], count=50, mutate=mutate)
+
+
+def test_deep_brackets_are_refused_before_the_rest_is_read(folder):
+    """Reading on, as far as the stray @, takes seconds for a few kilobytes of them."""
+    with pytest.raises(Refusal, match="nests more than 32 deep"):
+        publish_and_run(folder, f"---\nname: {'[' * 40}{']' * 40}\nmodel: @\n---\nHi")

@@ -256,7 +256,7 @@ def test_old_digests_and_macs_still_verify(site, provider):
 @pytest.mark.postgresql
 def test_a_rotation_during_audit_verify_raises_no_alarm(site):
     with psycopg.connect(site.database_url) as session:
-        session.execute("LOCK TABLE audit_checkpoint")
+        session.execute("LOCK TABLE audit_sealedrow")
         verifying = site.spawn("audit", "verify", "--json")
         wait_until(lambda: site.sql("SELECT 1 FROM pg_locks WHERE NOT granted"))
         site.ok("keys", "rotate", "audit")

@@ -21,7 +21,7 @@ from apps.doors.admin.wording import REFUSAL_TITLES
 from apps.doors.rest.authentication import LOG_FIELDS, REQUEST_ID
 from qinglong.core.hints import project_to_name
 from qinglong.core.identifiers import ID
-from qinglong.core.refusals import Refusal, invalid
+from qinglong.core.refusals import Reason, Refusal, invalid
 
 
 class Visit:
@@ -73,6 +73,13 @@ class Visit:
     def note(self, **fields: object) -> None:
         """Add to this request's log line. Never anything that was said."""
         self.request.META[LOG_FIELDS].update(fields)
+
+    def problem(self, refusal: Refusal) -> dict[str, object]:
+        """A refusal, for a page's script to show."""
+        note_refusal(self.request, refusal)
+        if refusal.reason is Reason.BUDGET_EXHAUSTED:  # So that the alert names the project.
+            self.note(project=self.project_id)
+        return {"reason": refusal.reason, "message": refusal.message, "hint": self.hint_of(refusal)}
 
     def hint_of(self, refusal: Refusal) -> str | None:
         return refusal.hint_text(project_to_name(ID.or_none(self.project_id or "")))
@@ -142,4 +149,4 @@ def notice(
 def note_refusal(request: HttpRequest, refusal: Refusal) -> int:
     """Put it in the request's log line, and return the status to answer with."""
     request.META[LOG_FIELDS]["reason"] = refusal.reason
-    return refusal.reason.http_status
+    return 404 if refusal.status == 404 else refusal.reason.http_status

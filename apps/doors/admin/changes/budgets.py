@@ -71,7 +71,13 @@ class NewBudget(_OfBudgets):
 
     def prepare(self, form: OperationForm, state: list[Ceilings]) -> None:
         members = latest_bindings().filter(project_id=self.project_id, role__isnull=False)
-        names = members.order_by("identity__name").values_list("identity__name", flat=True)
+        # A former member's budget can be changed too, and must not turn into everybody's.
+        names = sorted(
+            {
+                *members.values_list("identity__name", flat=True),
+                *(each.caller for each in state if each.caller),
+            }
+        )
         form.offer("caller", [("", _("Everybody")), *((name, printable(name)) for name in names)])
         if self.visit.text("window") and (budget := self.chosen_among(state)):
             form.initial.update(msgspec.structs.asdict(budget))

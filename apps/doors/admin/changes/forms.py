@@ -41,6 +41,8 @@ class OperationForm(forms.Form):
         if not isinstance(widget, forms.widgets.ChoiceWidget):
             widget = self.fields[name].widget = forms.Select()
         widget.choices = list(choices)
+        if isinstance(field := self.fields[name], forms.CharField):
+            field.strip = False  # Two names may differ by a space alone.
 
 
 class MoneyField(forms.DecimalField):

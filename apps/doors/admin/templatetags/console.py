@@ -18,7 +18,7 @@ from apps.doors.admin.selectors.seats import Seat
 from apps.doors.admin.visits import link
 from apps.prompts.models import Run
 from qinglong.core.clock import SECOND_MS, local_time
-from qinglong.core.invisibles import INVISIBLE, spell_out
+from qinglong.core.invisibles import INVISIBLE, spell_out, unlike_a_spelling
 from qinglong.core.money import format_money
 from qinglong.core.terminal import printable
 
@@ -59,7 +59,9 @@ def source_text(source: str) -> str:
     """Part of a template, with each invisible character spelled out and marked."""
     marked = '<mark class="invisible">{}</mark>'
     return mark_safe(
-        INVISIBLE.sub(lambda found: marked.format(spell_out(found[0])), escape(source))
+        INVISIBLE.sub(
+            lambda found: marked.format(spell_out(found[0])), escape(unlike_a_spelling(source))
+        )
     )
 
 

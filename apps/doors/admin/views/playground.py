@@ -1,37 +1,20 @@
 """Trying a prompt. It is an ordinary execution, whose answer streams to the page."""
 
-from collections.abc import Generator
-from typing import Any
-
 from django.conf import settings
 from django.http import HttpResponse, HttpResponseBase, JsonResponse
 from django.utils.translation import gettext as _
 
 from apps.access.roles import Permission
-from apps.doors.admin.visits import Visit, link, note_refusal, server_url
-from apps.doors.rest.bodies import read_body
-from apps.doors.rest.capacity import Room
-from apps.doors.rest.running import HttpExecution
-from apps.doors.rest.streaming import EventStream, event
-from apps.packages.chat_form import write_call
+from apps.doors.admin.visits import Visit, server_url
 from apps.prompts.operations import (
     DescribePrompt,
     ListRunnablePrompts,
     RunnablePrompt,
     TypedParameter,
 )
-from apps.prompts.requests import Request, Target
-from apps.prompts.results import Result
-from qinglong.core.documents import MAX_EXECUTION_BYTES, Document
+from apps.prompts.requests import Target
 from qinglong.core.hints import suggest
-from qinglong.core.money import format_money
 from qinglong.core.refusals import Reason, Refusal
-
-
-class Trial(Document):
-    """Sent as JSON, since Django would spool a form's large file to disk."""
-
-    parameters: dict[str, Any]
 
 
 def prompts(visit: Visit) -> HttpResponse:
@@ -57,60 +40,19 @@ def prompt(visit: Visit) -> HttpResponse:
 
 
 def run(visit: Visit) -> HttpResponseBase:
-    def read_request() -> Request:
-        body = read_body(
-            visit.request, Trial, max_bytes=MAX_EXECUTION_BYTES, make_room=room.grow_to
-        )
-        return Request(target=target, parameters=body.parameters, stream=True)
-
     try:
         target = _target(visit)
-        room = Room(target.project_id)
-        execution = HttpExecution(visit, target, read_request, room)
+        # Only now, since a server without --ai must not load the gateway.
+        from apps.doors.admin.views.trying import stream_trial
+
+        return stream_trial(visit, target)
     except Refusal as refusal:
-        return JsonResponse(_problem(visit, refusal), status=refusal.status)
-    return EventStream(execution, _events(visit, execution))
+        return JsonResponse(visit.problem(refusal), status=refusal.status)
 
 
 def _choices(found: RunnablePrompt, parameter: TypedParameter) -> list[str]:
     choices = found.input_schema["properties"][parameter.name].get("enum", [])
     return [] if parameter.is_json else [each for each in choices if isinstance(each, str)]
-
-
-def _events(visit: Visit, execution: HttpExecution) -> Generator[bytes, None, None]:
-    """They hold no translated text, since they are made after the request's language has gone."""
-    url = link("execution", project=visit.project_id, request_id=execution.run.request_id)
-    yield event("admitted", {"url": url})
-    try:
-        for news in execution.progress():
-            if isinstance(news, Result):
-                yield event("done", _facts(news))
-            elif isinstance(news, str):
-                yield event("delta", {"text": news})
-    except Refusal as refusal:
-        yield event("error", _problem(visit, refusal))
-
-
-def _facts(result: Result) -> dict[str, object]:
-    run = result.run
-    return {
-        "text": result.text,
-        "warning": result.full_warning,
-        "toolCalls": list(map(write_call, result.tool_calls)),
-        "isCutShort": run.finish_reason in ("length", "content_filter"),
-        "model": f"{run.provider}/{run.model}",
-        "inputTokens": run.input_tokens,
-        "outputTokens": run.output_tokens,
-        "cost": None
-        if run.cost_micros is None
-        else "~" * run.estimated + format_money(run.cost_micros),
-        "tookMs": (run.finished_at_ms or run.admitted_at_ms) - run.admitted_at_ms,
-    }
-
-
-def _problem(visit: Visit, refusal: Refusal) -> dict[str, object]:
-    note_refusal(visit.request, refusal)
-    return {"reason": refusal.reason, "message": refusal.message, "hint": visit.hint_of(refusal)}
 
 
 def _target(visit: Visit) -> Target:
