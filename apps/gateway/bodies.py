@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator
 
 import httpx
-from httpx_sse import EventSource
 
 from apps.gateway.calls import bad_reply
 
@@ -26,27 +25,27 @@ def read_whole(response: httpx.Response, max_bytes: int) -> bytes:
 
 
 def read_events(response: httpx.Response, max_bytes: int) -> Iterator[str]:
-    """The data of each server-sent event, or each line of JSON."""
-    blocks = _whole_lines(_chunks(response), max_bytes)
-    if _JSON_LINES in response.headers["content-type"]:
-        lines = (line for block in blocks for line in block.splitlines() if line.strip())
-        yield from (line.decode(errors="replace") for line in lines)
-        return
-    event_bytes = 0
+    """The data of each server-sent event, or each line of JSON.
 
-    def counted() -> Iterator[bytes]:
-        nonlocal event_bytes
-        for block in blocks:
-            event_bytes += len(block) if b"data" in block else 0
-            _check_size(event_bytes, max_bytes)
-            yield block
-        yield b"\n\n"  # Some servers close without ending their last event.
+    httpx's own `iter_lines` would also split at U+2028, which is legal inside a JSON string.
+    """
+    lines = _lines(_chunks(response), max_bytes)
+    is_json_lines = _JSON_LINES in response.headers["content-type"]
+    for data in lines if is_json_lines else _event_data(lines, max_bytes):
+        if data.strip():
+            yield data.decode(errors="replace")
 
-    lines_alone = httpx.Response(200, headers={"content-type": _EVENT_STREAM}, content=counted())
-    for event in EventSource(lines_alone).iter_sse():
-        event_bytes = 0
-        if event.data.strip():
-            yield event.data
+
+def _event_data(lines: Iterable[bytes], max_bytes: int) -> Iterator[bytearray]:
+    data = bytearray()
+    for line in lines:
+        if line.startswith(b"data:"):
+            data += line[5:].removeprefix(b" ") + b"\n"
+            _check_size(len(data), max_bytes)
+        elif not line:
+            yield data[:-1]
+            data.clear()
+    yield data[:-1]  # Some servers close without ending their last event.
 
 
 def _chunks(response: httpx.Response) -> Iterator[bytes]:
@@ -56,15 +55,15 @@ def _chunks(response: httpx.Response) -> Iterator[bytes]:
     return response.iter_bytes()
 
 
-def _whole_lines(chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
-    """httpx-sse would copy an unfinished line again for each chunk of it."""
-    held = bytearray()
+def _lines(chunks: Iterable[bytes], max_bytes: int) -> Iterator[bytes]:
+    held, follows_cr = bytearray(), False
     for chunk in chunks:
-        end = max(chunk.rfind(b"\n"), chunk.rfind(b"\r")) + 1
-        if end:
-            yield bytes(held) + chunk[:end]
+        # The two halves of one CRLF may come apart.
+        rest, follows_cr = chunk.removeprefix(b"\n" * follows_cr), chunk.endswith(b"\r")
+        if end := max(rest.rfind(b"\n"), rest.rfind(b"\r")) + 1:
+            yield from (bytes(held) + rest[:end]).splitlines()
             held.clear()
-        held += chunk[end:]
+        held += rest[end:]
         _check_size(len(held), max_bytes)
     if held.rstrip().endswith((b"}", b"[DONE]")):
         yield bytes(held)

@@ -29,7 +29,7 @@ _TURN_SECONDS = 0.003
 _PAUSE_SECONDS = 0.0001
 # Waking up and writing cost more than parsing, so a stream's pieces are taken a few at a time.
 # A piece waits half of this on average.
-_GATHER_SECONDS = 0.045
+_GATHER_SECONDS = 0.05
 # A connection that the provider has just closed fails like a lost answer, and uses up the id.
 MAX_IDLE_SECONDS = 0.9
 
@@ -103,7 +103,7 @@ class ProviderConnection:
         self._busy_seconds += time.monotonic() - self._last_read_at
         if self.gathers_pieces and not self._has_unread_bytes():
             self._busy_seconds = 0.0
-            time.sleep(_GATHER_SECONDS)
+            time.sleep(-time.monotonic() % _GATHER_SECONDS)  # All streams wake together.
         elif self._busy_seconds > _TURN_SECONDS:
             self._busy_seconds = 0.0
             time.sleep(_PAUSE_SECONDS)

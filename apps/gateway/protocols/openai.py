@@ -90,6 +90,9 @@ class _Usage(msgspec.Struct):
     cached_tokens: TokenCount | None = None  # Together
 
 
+_COMPLETIONS = msgspec.json.Decoder(_Completion)
+
+
 def url(provider: Provider) -> str:
     return provider.url("/chat/completions")
 
@@ -200,7 +203,7 @@ def _written(message: Message, call: Call) -> dict[str, Any]:
 
 
 def _read(source: str, reply: Reply) -> _Choice | None:
-    completion = msgspec.json.decode(source, type=_Completion)
+    completion = _COMPLETIONS.decode(source)
     groq = completion.x_groq or _Groq()
     choice = completion.choices[0] if completion.choices else None
     said = (choice and (choice.message or choice.delta)) or _Said()
