@@ -14,7 +14,6 @@ import tempfile
 from collections import Counter, defaultdict
 from contextlib import ExitStack
 from itertools import product
-from math import nan
 from pathlib import Path
 
 from benchmarks import contenders
@@ -73,9 +72,7 @@ def compare_servers(peers, folder, provider_url, rounds, seconds):
                 cpu_seconds = family_cpu_seconds(service.pid) - before
                 errors[name] += measured.errors
                 for label, figure in rows.items():
-                    figures[label][name].append(
-                        figure(measured, cpu_seconds) if measured.latencies else nan
-                    )
+                    figures[label][name].append(figure(measured, cpu_seconds))
             for label in rows:
                 print_row(label, figures[label])
 
@@ -94,10 +91,11 @@ def compare_servers(peers, folder, provider_url, rounds, seconds):
         take_turns("slow", 200, 2 * seconds, {"200 clients, 1 s provider, per second": per_second})
         memory = {name: [family_memory_mib(service.pid)] for name, service in services.items()}
         print_row("Memory after that, MiB", memory)
+        del services["Portkey"]  # Against this provider, none of its streams succeeds.
         first_piece = {"1 stream, ms to its first piece": lambda m, _: m.first_piece_ms}
         take_turns("instant", 1, 1, first_piece, stream=True)
         take_turns("slow", 40, 1, {"40 streams, µs of CPU for a piece": per_piece}, stream=True)
-        print("Errors:", ", ".join(f"{name} {errors[name]}" for name in services))
+        print("Errors:", ", ".join(f"{name} {count}" for name, count in errors.items()))
         print(f"PostgreSQL itself: {family_memory_mib(cluster.pid):.0f} MiB\n")
 
 

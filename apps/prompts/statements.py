@@ -15,8 +15,10 @@ from qinglong.core.statements import (
     run_statement,
 )
 
+# Without ORDER BY, a plan made for a young table may scan all the project's runs.
 _LOOKUP = """
-    SELECT EXISTS (SELECT 1 FROM prompts_run WHERE project_id = %s AND request_id = %s),
+    SELECT (SELECT attempt FROM prompts_run WHERE project_id = %s AND request_id = %s
+            ORDER BY attempt LIMIT 1) IS NOT NULL,
            EXISTS (SELECT 1 FROM prompts_prunedrequest WHERE project_id = %s AND request_id = %s),
            (SELECT min(deadline_at_ms) FROM prompts_run WHERE status = 'running')
 """

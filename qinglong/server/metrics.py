@@ -1,6 +1,9 @@
 """Prometheus metrics, summed over the workers. No label comes from a caller."""
 
 import hmac
+from functools import lru_cache
+from operator import itemgetter
+from typing import Any
 
 from django.conf import settings
 from django.http import HttpRequest, HttpResponse
@@ -33,10 +36,10 @@ DROPPED_SPANS = Counter("ql3_dropped_spans", "Spans that the collector did not g
 
 def count(finished: FinishedRequest) -> None:
     fields = finished.fields
-    _REQUESTS.labels(fields["route"], fields["status"]).inc()
-    _SECONDS.labels(fields["route"]).observe(finished.seconds)
+    _series(_REQUESTS, fields["route"], fields["status"]).inc()
+    _series(_SECONDS, fields["route"]).observe(finished.seconds)
     if "reason" in fields:
-        _REFUSALS.labels(fields["reason"], fields.get("project", "")).inc()
+        _series(_REFUSALS, fields["reason"], fields.get("project", "")).inc()
     if finished.run:
         _count_run(finished.run)
 
@@ -54,14 +57,19 @@ def export(request: HttpRequest) -> HttpResponse:
 
 
 def _count_run(run: Run) -> None:
-    names = names_of(run)
-    _RUNS.labels(**names, outcome=outcome_of(run)).inc()
+    names = itemgetter(*_OF_A_RUN)(names_of(run))
+    _series(_RUNS, *names, outcome_of(run)).inc()
     for step in steps_of(run):
-        _STEPS.labels(step.provider, step.model, step.outcome).inc()
+        _series(_STEPS, step.provider, step.model, step.outcome).inc()
         seconds = max(step.ended_at_ms - step.began_at_ms, 0) / SECOND_MS
-        _STEP_SECONDS.labels(step.provider, step.model).observe(seconds)
+        _series(_STEP_SECONDS, step.provider, step.model).observe(seconds)
     for direction, tokens in {"input": run.input_tokens, "output": run.output_tokens}.items():
         if tokens:
-            _TOKENS.labels(**names, direction=direction).inc(tokens)
+            _series(_TOKENS, *names, direction).inc(tokens)
     if run.cost_micros:
-        _COST.labels(**names).inc(run.cost_micros / 1_000_000)
+        _series(_COST, *names).inc(run.cost_micros / 1_000_000)
+
+
+@lru_cache(maxsize=4096)
+def _series(metric: Counter | Histogram, *labels: object) -> Any:
+    return metric.labels(*labels)

@@ -31,13 +31,15 @@ def observe(respond: Respond) -> Respond:
 
     def middleware(request: HttpRequest) -> HttpResponseBase:
         began_at_ns, started = time.time_ns(), time.perf_counter()
-        request.META[REQUEST_ID] = _fit_or_new(request.META.get("HTTP_X_REQUEST_ID", ""))
+        callers_id = request.META.get("HTTP_X_REQUEST_ID", "")
+        request.META[REQUEST_ID] = _fit_or_new(callers_id)
         request.META[LOG_FIELDS] = {}
         if socket := request.META.get("gunicorn.socket"):
             socket.settimeout(SEND_TIMEOUT_SECONDS)
         response = respond(request)
-        # Again, since this request may be the first to learn of a key.
-        response["x-request-id"] = request.META[REQUEST_ID] = _fit_or_new(request.META[REQUEST_ID])
+        if callers_id:  # Again, since this request may be the first to learn of a key.
+            request.META[REQUEST_ID] = _fit_or_new(request.META[REQUEST_ID])
+        response["x-request-id"] = request.META[REQUEST_ID]
 
         def finish() -> None:
             finished = _describe(request, response, began_at_ns, time.perf_counter() - started)

@@ -5,7 +5,10 @@ import logging
 import logging.config
 import os
 import shutil
+import sys
 import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from typing import Any
 
@@ -47,20 +50,34 @@ class Server(BaseApplication):  # type: ignore[misc]
             self.cfg.set(name, value)
 
     def load(self) -> Any:
-        from qinglong.wsgi import application
+        with _hidden("requests"):  # DRF would load it for its test client, at 6 MiB.
+            from qinglong.wsgi import application
 
-        import_module(settings.ROOT_URLCONF)
+            import_module(settings.ROOT_URLCONF)
         # A connection must not cross the fork.
         connection.close()
         connection.sessions.close_idle()  # type: ignore[attr-defined]
         # A collection writes to every object, and would give each worker its own copy.
         gc.freeze()
+        # With the default of 700, nearly every request would pay for a collection.
+        gc.set_threshold(5000)
         return application
 
 
 class _Logger(Logger):  # type: ignore[misc]
     def setup(self, cfg: Any) -> None:
         logging.config.dictConfig(log_configuration())
+
+
+@contextmanager
+def _hidden(module: str) -> Iterator[None]:
+    """Within the block, an optional import of it fails, unless it is loaded already."""
+    sys.modules.setdefault(module, None)  # type: ignore[arg-type]
+    try:
+        yield
+    finally:
+        if sys.modules[module] is None:
+            del sys.modules[module]
 
 
 def _announce(arbiter: Any) -> None:

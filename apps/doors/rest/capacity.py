@@ -29,11 +29,13 @@ def holding_a_place(project_id: str, identity_id: int) -> Iterator[None]:
         if _calls[holder] >= limit:
             hint = "Send the same request again."
             raise Refusal(Reason.CAPACITY_EXCEEDED, message.format(limit), hint=hint)
-    _calls.update(limits.keys())
+    for holder in limits:
+        _calls[holder] += 1
     try:
         yield
     finally:
-        _calls.subtract(limits.keys())
+        for holder in limits:
+            _calls[holder] -= 1
 
 
 class Room:

@@ -110,7 +110,7 @@ class ExecuteView(ExecutingView):
         execution = HttpExecution(
             self, target, lambda: self._read_request(target.project_id, name), self.room
         )
-        if execution.replay and self._body.schema is None:
+        if execution.replay and self._is_short_form:
             execution.replay = in_short_form(self.caller, execution.replay)
         if execution.request.stream:
             return EventStream(execution, self.events(execution, self._response))
@@ -118,9 +118,10 @@ class ExecuteView(ExecutingView):
         return with_headers(json_response(self._response(result)), result)
 
     def _read_request(self, project_id: str, name: str) -> Request:
-        self._body = body = self.read_execution(ExecutionRequest)
+        body = self.read_execution(ExecutionRequest)
+        self._is_short_form = body.schema is None
         fields = body.settings() | identify(self, body.request_id)
-        fields["takes_tool_calls"] = body.schema is None
+        fields["takes_tool_calls"] = self._is_short_form
         if body.output is not None:
             if body.keep is not None:
                 raise invalid("Give either keep or output, not both.")
@@ -140,5 +141,5 @@ class ExecuteView(ExecutingView):
             result=result.answer(),
             output_artifact=result.reference() or UNSET,
             # QingLong's own form is closed.
-            warning=(result.full_warning or UNSET) if self._body.schema is None else UNSET,
+            warning=(result.full_warning or UNSET) if self._is_short_form else UNSET,
         )
