@@ -59,8 +59,6 @@ class Server(BaseApplication):  # type: ignore[misc]
         connection.sessions.close_idle()  # type: ignore[attr-defined]
         # A collection writes to every object, and would give each worker its own copy.
         gc.freeze()
-        # With the default of 700, nearly every request would pay for a collection.
-        gc.set_threshold(5000)
         return application
 
 
