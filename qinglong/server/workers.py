@@ -51,9 +51,10 @@ class Server(BaseApplication):  # type: ignore[misc]
 
     def load(self) -> Any:
         with _hidden("requests"):  # DRF would load it for its test client, at 6 MiB.
-            from qinglong.wsgi import application
+            import_module("rest_framework.compat")
+        from qinglong.wsgi import application
 
-            import_module(settings.ROOT_URLCONF)
+        import_module(settings.ROOT_URLCONF)
         # A connection must not cross the fork.
         connection.close()
         connection.sessions.close_idle()  # type: ignore[attr-defined]
