@@ -57,9 +57,9 @@ class Installation:
     def watch_download(self) -> tuple[float, float]:
         """Its seconds, and the worker's peak resident MiB."""
         [worker] = psutil.Process(self.server.process.pid).children()
-        form = {"csrfmiddlewaretoken": self.reviewer.cookies["ql3_csrf"], "format": "csv"}
+        form = {"csrfmiddlewaretoken": self.reviewer.cookies["ql3_csrf"]}
         started = time.perf_counter()
-        with self.reviewer.stream("POST", "/admin/audit/export/", data=form) as response:
+        with self.reviewer.stream("POST", "/admin/audit/export/?format=csv", data=form) as response:
             peak = max(worker.memory_info().rss for _ in response.raise_for_status().iter_raw())
         return time.perf_counter() - started, peak / MIB
 
