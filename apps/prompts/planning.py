@@ -203,10 +203,8 @@ def _loop_choice(
 
 
 def _check_schemas_fit(request: Request, policy: Policy) -> None:
-    schemas = msgspec.json.encode([request.conversation.tools, request.answer_format])
-    if (request.conversation.tools or request.answer_format) and len(
-        schemas
-    ) > policy.max_input_bytes:
+    schemas = [request.conversation.tools, request.answer_format]
+    if any(schemas) and len(msgspec.json.encode(schemas)) > policy.max_input_bytes:
         raise input_too_large(policy.max_input_bytes)
 
 

@@ -31,9 +31,9 @@ _NEUTRAL: dict[str, Any] = {
     "background": False,
     "truncation": "disabled",
 }
-_NOTHING_IS_STORED = "Nothing is stored here: send the whole conversation, with store false."
+NOTHING_IS_STORED = "Nothing is stored here: send the whole conversation, with store false."
 _HINTS = {
-    **dict.fromkeys(["store", "previous_response_id", "conversation"], _NOTHING_IS_STORED),
+    **dict.fromkeys(["store", "previous_response_id", "conversation"], NOTHING_IS_STORED),
     **dict.fromkeys(["functions", "function_call"], "Use `tools` and `tool_choice`."),
     "label": "Name it in the model, as PACKAGE/PROMPT@LABEL.",
     "truncation": 'To cut a long value, send "fit": "head" or "tail".',

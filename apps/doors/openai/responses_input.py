@@ -5,7 +5,7 @@ from typing import Annotated, Any
 import msgspec
 
 from apps.doors.openai.answering import prompt_named
-from apps.doors.openai.fields import CommonFields, Effort, read_answer_format
+from apps.doors.openai.fields import NOTHING_IS_STORED, CommonFields, Effort, read_answer_format
 from apps.doors.rest.documents import TokenLimit
 from apps.packages.chat_form import read_conversation, type_named
 from apps.packages.messages import Conversation
@@ -112,8 +112,7 @@ def _messages(items: list[dict[str, Any]]) -> list[dict[str, Any]]:
                 pass  # Not ours, since we show none.
             case _:
                 message = f"The input has an item {type_named(item)}, which cannot be sent."
-                hint = "Nothing is stored here: send the whole conversation, with store false."
-                raise invalid(message, hint=hint)
+                raise invalid(message, hint=NOTHING_IS_STORED)
     return messages
 
 

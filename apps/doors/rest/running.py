@@ -36,12 +36,12 @@ class HttpExecution:
         view: Asker,
         about: Target | str,
         read_request: Callable[[], Request],
-        room: Room | None = None,
+        room: Room,
     ) -> None:
         self.is_waiting_for_provider = False
         self._view = view
         self._read_request = read_request
-        self._room = room or Room(about if isinstance(about, str) else about.project_id)
+        self._room = room
         self._has_place = False
         with ExitStack() as self._cleanup:
             self._cleanup.callback(self._room.close)

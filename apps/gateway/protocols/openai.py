@@ -77,7 +77,7 @@ class _Completion(msgspec.Struct):
     x_groq: _Groq | None = None
 
 
-class _InputDetails(msgspec.Struct):
+class InputDetails(msgspec.Struct):
     cached_tokens: TokenCount | None = None
 
 
@@ -85,7 +85,7 @@ class _Usage(msgspec.Struct):
     prompt_tokens: TokenCount
     completion_tokens: TokenCount
     total_tokens: TokenCount | None = None
-    prompt_tokens_details: _InputDetails | None = None
+    prompt_tokens_details: InputDetails | None = None
     prompt_cache_hit_tokens: TokenCount | None = None  # DeepSeek
     cached_tokens: TokenCount | None = None  # Together
 
@@ -112,12 +112,9 @@ def body(call: Call) -> dict[str, Any]:
     }
     messages = call.messages
     if call.output_schema is not None:
-        if enforced := structured.enforced_format(call, call.output_schema):
-            fields["response_format"] = {"type": "json_schema", "json_schema": enforced}
-        else:
-            messages = structured.with_schema_in_words(call)
-            if structured.can_use_json_mode(call, call.output_schema):
-                fields["response_format"] = {"type": "json_object"}
+        messages, answer_format = structured.asking_for_json(call, call.output_schema)
+        if answer_format:
+            fields["response_format"] = answer_format
     if vendor.needs_user_message:
         messages = with_user_message(messages)
     fields["messages"] = [_written(message, call) for message in messages]
@@ -179,7 +176,7 @@ def read_usage(reported: object) -> Usage | None:
         return None
     # What a total holds beyond the two counts was generated, and billed, as reasoning.
     output_tokens = max(usage.completion_tokens, (usage.total_tokens or 0) - usage.prompt_tokens)
-    details = usage.prompt_tokens_details or _InputDetails()
+    details = usage.prompt_tokens_details or InputDetails()
     cached_tokens = details.cached_tokens or usage.prompt_cache_hit_tokens or usage.cached_tokens
     return known_usage(usage.prompt_tokens, output_tokens, cached_tokens or 0)
 

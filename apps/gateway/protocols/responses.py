@@ -61,14 +61,10 @@ class _StreamEvent(msgspec.Struct):
     error: Any = None
 
 
-class _InputDetails(msgspec.Struct):
-    cached_tokens: TokenCount | None = None
-
-
 class _Usage(msgspec.Struct):
     input_tokens: TokenCount
     output_tokens: TokenCount
-    input_tokens_details: _InputDetails | None = None
+    input_tokens_details: openai.InputDetails | None = None
 
 
 def url(provider: Provider) -> str:
@@ -92,13 +88,9 @@ def body(call: Call) -> dict[str, Any]:
     if effort := call.sampling.reasoning_effort:
         fields["reasoning"] = fields.get("reasoning", {}) | {"effort": effort}
     if call.output_schema is not None:
-        answer_format = {"type": "text"}
-        if enforced := structured.enforced_format(call, call.output_schema):
-            answer_format = {"type": "json_schema", **enforced}
-        else:
-            messages = structured.with_schema_in_words(call)
-            if structured.can_use_json_mode(call, call.output_schema):
-                answer_format = {"type": "json_object"}
+        messages, nested = structured.asking_for_json(call, call.output_schema)
+        nested = nested or {"type": "text"}
+        answer_format = {"type": nested["type"], **nested.get("json_schema", {})}
         fields["text"] = fields.get("text", {}) | {"format": answer_format}
     if call.tools:
         fields["tools"] = [{"type": "function", **msgspec.structs.asdict(t)} for t in call.tools]
@@ -186,7 +178,7 @@ def _note_end(response: _Response, reply: Reply) -> None:
     reply.echoed_model = response.model if isinstance(response.model, str) else None
     with suppress(msgspec.ValidationError):
         usage = msgspec.convert(response.usage, _Usage)
-        cached_tokens = (usage.input_tokens_details or _InputDetails()).cached_tokens or 0
+        cached_tokens = (usage.input_tokens_details or openai.InputDetails()).cached_tokens or 0
         reply.usage = known_usage(usage.input_tokens, usage.output_tokens, cached_tokens)
     if response.error or response.status == "failed":
         raise error_inside_reply(reply)

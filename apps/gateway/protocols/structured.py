@@ -43,7 +43,17 @@ def with_schema_in_words(call: Call) -> list[Message]:
     return [*messages[:at], wishing, *messages[at + 1 :]]
 
 
-def enforced_format(call: Call, schema: Schema) -> dict[str, Any] | None:
+def asking_for_json(call: Call, schema: Schema) -> tuple[list[Message], dict[str, Any] | None]:
+    """The messages and the answer's format, if any, for OpenAI's two protocols."""
+    if enforced := _enforced_format(call, schema):
+        return call.messages, {"type": "json_schema", "json_schema": enforced}
+    has_json_mode = structured_mode(call) != "none" and (
+        schema.get("type") == "object" or not schema
+    )
+    return with_schema_in_words(call), {"type": "json_object"} if has_json_mode else None
+
+
+def _enforced_format(call: Call, schema: Schema) -> dict[str, Any] | None:
     """The schema as OpenAI's two protocols take it, if the server can enforce it."""
     is_taken = (
         schema.get("type") == "object" or not vendor_of(call.provider).takes_only_object_schemas
@@ -53,10 +63,6 @@ def enforced_format(call: Call, schema: Schema) -> dict[str, Any] | None:
     schema = with_typed_enums(schema)
     strict = call.is_schema_strict or (is_plain(schema) and not count_optional(schema))
     return {"name": "answer", "schema": schema, "strict": strict}
-
-
-def can_use_json_mode(call: Call, schema: Schema) -> bool:
-    return structured_mode(call) != "none" and (schema.get("type") == "object" or not schema)
 
 
 def is_plain(schema: Schema) -> bool:
