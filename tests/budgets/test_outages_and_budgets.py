@@ -61,6 +61,21 @@ def test_forgiving_takes_only_estimates_out_of_the_budget(site, provider):
     assert site.audit("budget.forgive")[0][0] == "allowed"
 
 
+def test_forgiven_calls_with_no_price_leave_tallies_both_old_and_new(site, provider):
+    site.ok("budget", "clear")
+    site.ok("budget", "set", "--window", "month", "--calls", 9)
+    site.execute("--model", "m2", request_id="answered")
+    provider.script = Exchange.reset
+    site.execute("--model", "m2", request_id="lost")
+
+    assert site.ok("budget", "forgive", "--since", "2d")["unpricedCalls"] == 1
+
+    site.ok("budget", "set", "--window", "month", "--calls", 9, "--per-caller")
+    site.ok("budget", "set", "--window", "month", "--calls", 9, "--per-user")
+    used = [each["used"] for each in site.ok("budget", "show")["budgets"]]
+    assert [(each["calls"], each["unpricedCalls"]) for each in used] == [(2, 1)] * 3
+
+
 def test_only_who_manages_policy_forgives(site):
     member = site.add_member("member", "operator")
 

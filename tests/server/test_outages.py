@@ -46,6 +46,10 @@ def paused(standby):
         os.kill(pid, signal.SIGCONT)
 
 
+def count_waiting(primary):
+    return primary.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")[0][0]
+
+
 def test_with_the_database_down_requests_get_503_and_then_recover(
     primary, own_site, own_api, provider
 ):
@@ -95,9 +99,6 @@ def test_without_the_synchronous_standby_nothing_is_called_and_nothing_reported_
 def test_calls_under_a_budget_wait_for_the_standby_together_and_keep_its_ceiling(
     primary, own_site, own_api, provider
 ):
-    def count_waiting():
-        return primary.sql("SELECT count(*) FROM pg_stat_activity WHERE wait_event = 'SyncRep'")
-
     own_site.ok("budget", "set", "--window", "month", "--calls", "3")
     provider.holds()
     with Cluster(fsync="off") as standby, ThreadPoolExecutor(5) as callers:
@@ -105,17 +106,38 @@ def test_calls_under_a_budget_wait_for_the_standby_together_and_keep_its_ceiling
         with paused(standby):
             replies = callers.map(own_api.execute, ["a", "b", "c", "d", "e"])
             # Three admissions, and the audit rows of two refusals.
-            wait_until(lambda: count_waiting() == [(5,)])
+            wait_until(lambda: count_waiting(primary) == 5)
             assert provider.calls == []
         provider.wait_for_calls(3)
-        wait_until(lambda: count_waiting() == [(0,)])
+        wait_until(lambda: count_waiting(primary) == 0)
         with paused(standby):
             provider.release()
-            wait_until(lambda: count_waiting() == [(3,)])  # They all settle into one tally.
+            wait_until(lambda: count_waiting(primary) == 3)  # They all settle into one tally.
         replies = list(replies)
 
     assert sorted(reply.status_code for reply in replies) == [200, 200, 200, 429, 429]
     assert primary.sql("SELECT calls FROM prompts_tally") == [(3,)]
+
+
+def test_steps_to_a_fallback_wait_for_the_standby_together(primary, own_site, own_api, provider):
+    def only_the_fallback_has_room(exchange):
+        if provider.released.is_set():
+            return exchange.answer()
+        exchange.released_within(120)
+        return exchange.send({"error": {"code": "context_length_exceeded"}}, 400)
+
+    own_site.ok("provider", "fallback", "acme/m2")
+    provider.script = only_the_fallback_has_room
+    with Cluster(fsync="off") as standby, ThreadPoolExecutor(3) as callers:
+        standby.follow(primary)
+        replies = callers.map(own_api.execute, ["a", "b", "c"])
+        provider.wait_for_calls(3)
+        with paused(standby):
+            provider.release()
+            wait_until(lambda: count_waiting(primary) == 3)
+            assert len(provider.calls) == 3
+
+        assert [reply.json()["result"]["model"] for reply in replies] == ["m2"] * 3
 
 
 def test_a_server_pointed_at_a_standby_fails_closed(primary, own_site, provider):

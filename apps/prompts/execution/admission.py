@@ -84,6 +84,7 @@ def admit_next_step(action: Action, run: Run, plan: Plan, failure: Refusal) -> A
         if not Run.objects.filter(id=run.id, finished_at_ms=None).update(**columns):
             raise LostRace
         standings = _reserve(moved, plan, terms)
+        unlock_before_flush(run)
     for name, value in columns.items():
         setattr(run, name, value)
     return Admitted(run, plan, key, terms, standings)
