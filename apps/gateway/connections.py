@@ -5,8 +5,11 @@ knows its socket, which is shut down when the deadline passes.
 """
 
 import fcntl
+import math
+import re
 import socket
 import ssl
+import sys
 import termios
 import time
 from collections.abc import Callable, Iterator
@@ -34,6 +37,8 @@ _PAUSE_SECONDS = 0.0001
 _GATHER_SECONDS = 0.05
 # How long a finished answer may wait for the end of its reply.
 _DRAIN_SECONDS = 0.02
+_ANNOUNCED_IDLE = re.compile(r"\btimeout=([0-9]{1,9})")
+_PROBE_AFTER_SECONDS = 30
 
 
 class ProviderConnection:
@@ -43,6 +48,8 @@ class ProviderConnection:
         self.expired = False
         self.gathers_pieces = False
         self.reads_in_bulk = False
+        # How long the provider said that it leaves this connection open.
+        self.announced_idle_seconds = math.inf
         self._connect_seconds: float = CONNECT_TIMEOUT_SECONDS
         self._busy_seconds, self._last_read_at = 0.0, time.monotonic()
         self._drain_until: float | None = None
@@ -108,12 +115,15 @@ class ProviderConnection:
         self.got_no_reply = True
         response = self._transport.handle_request(request)
         self.got_no_reply = False
+        if announced := _ANNOUNCED_IDLE.search(response.headers.get("keep-alive", "")):
+            self.announced_idle_seconds = int(announced[1])
         return closing(response)
 
     def _trace(self, event: str, details: dict[str, Any]) -> None:
         if event.endswith(("connect_tcp.complete", "start_tls.complete")):
             stream = details["return_value"]
             self._socket = stream.get_extra_info("socket")
+            _probe_when_silent(self._socket)  # httpx's `socket_options` do not reach a proxy's.
             stream.read = partial(self._read_in_turns, stream.read)
             stream.get_extra_info = partial(self._extra_info, stream.get_extra_info)
         elif event.endswith("send_request_headers.started"):
@@ -163,6 +173,15 @@ class ProviderConnection:
 
 
 _parsed = lru_cache(maxsize=128)(httpx.URL)
+
+
+def _probe_when_silent(line: socket.socket) -> None:
+    """Or a NAT would forget the connection while a model thinks, and the answer would be lost."""
+    line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
+    if sys.platform == "darwin":
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPALIVE, _PROBE_AFTER_SECONDS)
+    else:
+        line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, _PROBE_AFTER_SECONDS)
 
 
 @lru_cache(maxsize=32)

@@ -2,10 +2,13 @@
 
 import json
 import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
-from tests.support.provider import ANSWER, Exchange, delta
+from tests.support.provider import ANSWER, Exchange, completion, delta
+from tests.support.waiting import wait_until
 
 pytestmark = pytest.mark.sqlite
 
@@ -70,3 +73,54 @@ def test_no_call_is_sent_as_the_provider_closes(api, connections, monkeypatch):
     execute_apart(api, 5, seconds=1.9)
 
     assert len(set(connections)) == 5
+
+
+def test_no_connection_is_reused_past_the_time_that_its_provider_announced(api, provider):
+    ports = []
+
+    def answer(exchange):
+        ports.append(exchange.client_address[1])
+        exchange.send(completion(), headers={"keep-alive": "timeout=1, max=100"})
+
+    provider.script = answer
+
+    execute_apart(api, 2, seconds=0.7)
+
+    assert len(set(ports)) == 2
+
+
+@pytest.mark.slow
+def test_a_provider_that_forgets_its_connections_costs_one_request_id(api, provider):
+    forgotten, ports = set(), []
+
+    def answer(exchange):
+        ports.append(port := exchange.client_address[1])
+        provider.wait_for_calls(4)  # So that three calls have a connection each.
+        return exchange.reset() if port in forgotten else exchange.answer()
+
+    api.execute("shows-that-connections-stay-open")
+    provider.script = answer
+    time.sleep(4)
+    with ThreadPoolExecutor(3) as callers:
+        list(callers.map(api.execute, "abc"))
+    forgotten.update(ports)
+
+    statuses = [api.execute(f"after-{number}").status_code for number in range(3)]
+    del ports[:]
+    execute_apart(api, 4, seconds=1.5)
+
+    assert statuses == [502, 200, 200]
+    assert len(set(ports)) == 4
+
+
+@pytest.mark.skipif(not Path("/proc/net/tcp").exists(), reason="It reads Linux's table of sockets.")
+def test_a_silent_connection_is_probed_before_a_nat_would_drop_it(api, provider, connections):
+    def timers():
+        ends = [f"0100007F:{port:04X}" for port in (*connections, provider.server_port)]
+        rows = [line.split() for line in Path("/proc/net/tcp").read_text().splitlines()]
+        return [row[5].split(":") for row in rows if row[1:3] == ends]
+
+    api.execute().raise_for_status()
+
+    timer, hundredths = wait_until(timers)[0]
+    assert (timer, int(hundredths, 16) <= 3000) == ("02", True)
