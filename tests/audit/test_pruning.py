@@ -203,6 +203,21 @@ def test_only_sealed_history_goes_and_only_for_an_installation_owner(site):
     assert site.audit("audit.prune") == [("allowed", "installation_owner")] * 2
 
 
+def test_a_prune_says_that_a_running_run_stopped_it(site, provider):
+    provider.holds()
+    running = site.spawn(*site.execute_words())
+    provider.wait_for_calls()
+    site.ok("audit", "seal")
+
+    assert "still running" in site.run("prune", "--older-than=0s", "--discard").stderr
+
+    provider.release()
+    running.finish()
+    site.ok("audit", "seal")
+    pruned = site.run("prune", "--older-than=0s", "--discard")
+    assert ("still running" in pruned.stderr, site.count("prompts_run")) == (False, 0)
+
+
 def test_a_prune_that_is_stopped_is_finished_by_the_same_command(old_site, monkeypatch):
     site, delete = old_site, deleting._delete_runs_between
     before, runs = reports(site), site.count("prompts_run")

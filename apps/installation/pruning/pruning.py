@@ -1,6 +1,7 @@
 """Pruning: choose how far, check and archive that, commit a signed marker, and only then delete."""
 
 import os
+from enum import Enum, auto
 from pathlib import Path
 
 import msgspec
@@ -28,13 +29,19 @@ from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 
+class Obstacle(Enum):
+    """Why history that is old enough stays."""
+
+    UNSEALED_ROW = auto()
+    OPEN_RUN = auto()
+
+
 class Pruned(msgspec.Struct, frozen=True):
     deleted: Deleted
     # What is older than this is gone. It is 0 if nothing ever was pruned.
     before_ms: int
     wrote_archive: bool
-    # Whether rows that are old enough stay, since they are not sealed.
-    left_unsealed: bool
+    obstacle: Obstacle | None = None
 
 
 class _Findings:
@@ -74,10 +81,10 @@ def prune(
         left_over = delete_covered(previous)
         if archive and os.path.lexists(archive):
             _require_resumed(archive, previous, left_over)
-            return Pruned(left_over, previous.before_ms, wrote_archive=False, left_unsealed=False)
-        marker, until_ms, left_unsealed = _next_marker(previous, cutoff_ms)
+            return Pruned(left_over, previous.before_ms, wrote_archive=False)
+        marker, until_ms, obstacle = _next_marker(previous, cutoff_ms)
         if not _covers_more(marker, previous):
-            return Pruned(left_over, previous.before_ms, False, left_unsealed)
+            return Pruned(left_over, previous.before_ms, False, obstacle)
         grow_tree()  # Version 0.2.0 seals rows without hashing them.
         check_and_archive(previous, marker, archive, findings.note)
         finalize_totals(until_ms, cuts_ms=_window_starts_ms())
@@ -88,13 +95,13 @@ def prune(
     deleted = delete_covered(marker)
     truncate_write_ahead_log(patient=False)
     both = Deleted(*map(sum, zip(left_over, deleted, strict=True)))
-    return Pruned(both, marker.before_ms, archive is not None, left_unsealed)
+    return Pruned(both, marker.before_ms, archive is not None, obstacle)
 
 
-def _next_marker(previous: PruneMarker, cutoff_ms: int) -> tuple[PruneMarker, int, bool]:
+def _next_marker(previous: PruneMarker, cutoff_ms: int) -> tuple[PruneMarker, int, Obstacle | None]:
     """It stops at the first row that is too young, not sealed, or that of an open run.
 
-    Also return the time that it stops at, and whether a row that is not sealed stopped it.
+    Also return the time that it stops at, and what stopped it before the cutoff.
     """
     record_lost_runs(limit=None)
     running = Run.objects.filter(status=RunStatus.RUNNING)
@@ -119,7 +126,9 @@ def _next_marker(previous: PruneMarker, cutoff_ms: int) -> tuple[PruneMarker, in
         before_ms=before_ms,
         before_run_id=Run.first_id_at(before_ms),
     )
-    return marker, until_ms, stop.id == unsealed_id and stop.occurred_at_ms < cutoff_ms
+    if stop.id == unsealed_id and stop.occurred_at_ms < cutoff_ms:
+        return marker, until_ms, Obstacle.UNSEALED_ROW
+    return marker, until_ms, Obstacle.OPEN_RUN if until_ms < cutoff_ms else None
 
 
 def _window_starts_ms() -> list[int]:
