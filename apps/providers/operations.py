@@ -225,7 +225,9 @@ class ListPrices(ProjectOperation[Prices]):
         if not result.unpriced:
             return str(result)
         return (
-            f"{result}\nNo price: {', '.join(result.unpriced)}\nTry: ql3 provider prices --import"
+            f"{result}\nNo price: {', '.join(result.unpriced)}\n"
+            "Type each with `ql3 provider price`. Or, with the extra `prices`: "
+            "ql3 provider prices --import"
         )
 
 

@@ -31,7 +31,10 @@ def suggest_in_project(command: str, *arguments: object, lead: str = "") -> Sugg
 
 
 def how_to_install(extra: str) -> str:
-    return f'In the clone: pipx install --force ".[{extra}]", or pip install ".[{extra}]" in a venv'
+    return (
+        f'In the clone: pipx install --force ".[{extra}]", or pip install ".[{extra}]" in a venv. '
+        f'With no clone, install "FILE.whl[{extra}]" or "qinglong-prompts[{extra}] @ git+URL".'
+    )
 
 
 def render_hint(hint: Hint, project_id: str | None = None) -> str:

@@ -47,6 +47,16 @@ def test_a_local_root_can_be_served_once_the_server_extra_is_there(tmp_path, pro
         assert "Overview" in visitor.enrol(site, "owner").page().text
 
 
+def test_with_no_extra_a_new_provider_is_priced_by_hand(tmp_path, provider):
+    site = installed_site(tmp_path, provider, None)
+
+    added = site.run("provider", "add", "own", "--base-url", provider.url, "--model=m", "--no-key")
+
+    [hint] = [line for line in added.stdout.splitlines() if line.startswith("To price")]
+    site.follow(hint.replace("PRICE", "1"))
+    assert [each["provider"] for each in site.ok("provider", "prices")["prices"]] == ["own"]
+
+
 def test_the_mcp_extra_runs_a_tool(tmp_path, provider):
     site = installed_site(tmp_path, provider, "mcp")
     command = StdioServerParameters(command=str(site.ql3), args=["mcp"], env=site.environment)

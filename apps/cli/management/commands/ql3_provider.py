@@ -1,7 +1,9 @@
 """The commands of `ql3 provider` that read a key, or change the manifest and so run on the host."""
 
+import shlex
 from argparse import Namespace
 from functools import partial
+from importlib.util import find_spec
 
 import msgspec
 
@@ -39,8 +41,11 @@ def add(options: Namespace, backend: Backend) -> Report:
     )
     text = f"Added provider {provider.name}."
     if not is_new:
-        text = f"Set the key of the existing provider {provider.name} in {backend.project_id}."
-    text += "\nTo price its models: ql3 provider prices --import"
+        how = "no key" if options.no_key else "this key"
+        text = f"Provider {provider.name} exists already. {backend.project_id} calls it with {how}."
+    typed = ["price", provider.name, provider.models[0], "--input", "PRICE", "--output", "PRICE"]
+    pricing = ["prices", "--import"] if find_spec("genai_prices") else typed
+    text += f"\nTo price its models: ql3 provider {shlex.join(pricing)}"
     return Report(provider, f"{text}\nTo try it: ql3 provider check {provider.name}")
 
 
