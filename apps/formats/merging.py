@@ -2,7 +2,8 @@
 
 import io
 from collections.abc import Iterator, Mapping
-from difflib import SequenceMatcher
+
+from apps.formats.line_matching import LineMatcher
 
 MINE, BETWEEN, THEIRS = "<<<<<<< yours\n", "=======\n", ">>>>>>> theirs\n"
 
@@ -66,7 +67,7 @@ def _merge_stretch(old: list[str], ours: list[str], other: list[str]) -> list[st
 
 
 def _kept_lines(old: list[str], new: list[str]) -> dict[int, int]:
-    blocks = SequenceMatcher(None, old, new).get_matching_blocks()
+    blocks = LineMatcher(old, new).get_matching_blocks()
     return {start + step: moved + step for start, moved, size in blocks for step in range(size)}
 
 

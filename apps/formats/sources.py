@@ -1,14 +1,16 @@
 """What is in a package, as files. Diffs, template pages and quarantines all ask here."""
 
-import difflib
 import io
 import json
+from collections.abc import Iterator
 
 from msgspec.structs import replace
 
 from apps.formats.content import Package, Prompt
 from apps.formats.json_prompts import write_json_prompt
+from apps.formats.line_matching import LineMatcher
 from apps.formats.rules import schema_path
+from qinglong.core.concurrency import in_turns
 
 
 def files_of(package: Package) -> dict[str, str]:
@@ -26,11 +28,12 @@ def files_of(package: Package) -> dict[str, str]:
 def diff_files(
     before: dict[str, str], after: dict[str, str], old: int | str, new: int | str
 ) -> str:
-    """A unified diff, in which `old` and `new` name the two folders."""
+    """A unified diff, in which `old` and `new` name the two folders. Hold no transaction."""
     return "".join(
         line if line.endswith("\n") else f"{line}\n\\ No newline at end of file\n"
-        for path in sorted(before | after)
-        for line in difflib.unified_diff(
+        for path in in_turns(sorted(before | after))
+        if before.get(path) != after.get(path)
+        for line in _unified_diff(
             io.StringIO(before.get(path)).readlines(),
             io.StringIO(after.get(path)).readlines(),
             f"{old}/{path}" if path in before else "/dev/null",
@@ -47,6 +50,27 @@ def have_same_content(one: Package, other: Package) -> bool:
     # The templates first, since most pairs differ there, and that reads no YAML.
     ours, theirs = ([prompt.template for prompt in each.prompts] for each in (one, other))
     return ours == theirs and _content_files_of(one) == _content_files_of(other)
+
+
+def _unified_diff(old: list[str], new: list[str], old_path: str, new_path: str) -> Iterator[str]:
+    """As difflib's own, which takes no other matcher."""
+    for index, hunk in enumerate(LineMatcher(old, new).get_grouped_opcodes()):
+        if index == 0:
+            yield from (f"--- {old_path}\n", f"+++ {new_path}\n")
+        (_, old_start, _, new_start, _), (_, _, old_end, _, new_end) = hunk[0], hunk[-1]
+        yield f"@@ -{_line_range(old_start, old_end)} +{_line_range(new_start, new_end)} @@\n"
+        for kind, old_start, old_end, new_start, new_end in hunk:
+            if kind == "equal":
+                yield from (f" {line}" for line in old[old_start:old_end])
+            else:
+                yield from (f"-{line}" for line in old[old_start:old_end])
+                yield from (f"+{line}" for line in new[new_start:new_end])
+
+
+def _line_range(start: int, end: int) -> str:
+    """An empty range names the line before it, and one of a single line has no count."""
+    count = end - start
+    return str(end) if count == 1 else f"{start + 1 if count else start},{count}"
 
 
 def _essence(prompt: Prompt) -> Prompt:
