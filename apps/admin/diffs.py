@@ -2,12 +2,16 @@
 
 import re
 from difflib import SequenceMatcher
-from itertools import groupby, pairwise, takewhile
+from itertools import groupby, islice, pairwise, takewhile
 
 import msgspec
 
+from qinglong.core.concurrency import in_turns
+
 # Matching is quadratic, so a longer stretch between two differences is marked as a whole.
 MAX_MATCHED_WORDS = 200
+# Marks cost far more than the diff itself, so any further changed lines have only their colour.
+MAX_MARKED_LINES = 2000
 
 _KINDS = {"+": "added", "-": "removed", "@": "hunk"}
 _WORD = re.compile(r"[A-Za-z0-9_]+|.", re.DOTALL)
@@ -28,10 +32,14 @@ def lines_of(diff: str, old: int | str, new: int | str) -> list[Line]:
     # "\ No newline at end of file" can stand between a line and its replacement.
     content = (line for line in lines if not line.pieces[0][0].startswith("\\"))
     blocks = [list(block) for _, block in groupby(content, lambda line: line.kind)]
-    for removed, added in pairwise(blocks):
-        if (removed[0].kind, added[0].kind) == ("removed", "added"):
-            for before, after in zip(removed, added, strict=False):
-                _mark_changes(before, after)
+    replacements = (
+        pair
+        for removed, added in pairwise(blocks)
+        if (removed[0].kind, added[0].kind) == ("removed", "added")
+        for pair in zip(removed, added, strict=False)
+    )
+    for before, after in in_turns(islice(replacements, MAX_MARKED_LINES)):
+        _mark_changes(before, after)
     return lines
 
 

@@ -226,6 +226,16 @@ def test_the_diff_spells_out_and_marks_what_the_command_prints(site, signed_in):
     assert re.findall("<mark>([^<]*)</mark>", diff) == ["brief", ".", "Plain", "long", "!"]
 
 
+def test_a_long_diff_shows_every_line_and_marks_the_first(site, signed_in):
+    for word in ("old", "new"):
+        site.publish_dotprompt("".join(f"{word} {number}\n" for number in range(2001)))
+
+    page = signed_in("admin").page("packages/diff/", name="notes", old=2, new=3)
+
+    assert page.text.count("<mark>new</mark>") == 2000
+    assert '<span class="added">+new 2000\n</span>' in page.text
+
+
 def test_providers_are_shown_as_their_command_shows_them(site, api, provider, signed_in):
     api.execute("to-acme")
     site.ok("access", "add-project", "other")

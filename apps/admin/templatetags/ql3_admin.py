@@ -13,12 +13,14 @@ from django.utils.translation import gettext as _
 
 from apps.access.selectors import Membership
 from apps.admin import wording
+from apps.admin.diffs import Line
 from apps.admin.filtering import without_secret
 from apps.admin.refusals import translated
 from apps.admin.sections import SPANNING_SECTIONS, sections_for
 from apps.admin.visits import link
 from apps.prompts.models import Run
 from qinglong.core.clock import SECOND_MS, local_time
+from qinglong.core.concurrency import in_turns
 from qinglong.core.money import format_money
 from qinglong.core.terminal import printable
 from qinglong.core.text import INVISIBLE, spell_out, unlike_a_spelling
@@ -68,6 +70,19 @@ def source_text(source: str) -> str:
             lambda found: marked.format(spell_out(found[0])), escape(unlike_a_spelling(source))
         )
     )
+
+
+@register.filter
+def diff_lines(lines: list[Line]) -> str:
+    """There may be tens of thousands, and a template's loop is slow and cannot pause."""
+    html = []
+    for line in in_turns(lines):
+        pieces = (
+            f"<mark>{source_text(piece)}</mark>" if has_changed else source_text(piece)
+            for piece, has_changed in line.pieces
+        )
+        html.append(f'<span class="{line.kind}">{"".join(pieces)}\n</span>')
+    return mark_safe("".join(html))
 
 
 @register.filter
