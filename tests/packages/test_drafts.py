@@ -3,6 +3,7 @@ import random
 
 import pytest
 
+from apps.formats.dotprompt.front_matter import fields_in
 from apps.formats.dotprompt.rewriting import read_setting, with_parameter, with_setting
 from apps.formats.drafts import edited, wording_of
 from apps.formats.merging import conflict_lines, merge_files
@@ -48,6 +49,13 @@ def test_a_field_changes_its_key_and_nothing_else(before, name, value, after):
 
     assert changed == f"# Licence\n---\n{after}---\n\n Hi \n"
     assert read_setting(changed, name) == value
+
+
+def test_front_matter_that_was_read_before_is_not_shared():
+    text = "---\nconfig: {temperature: 1}\n---\nHi"
+    fields_in(text)["config"].clear()
+
+    assert read_setting(text, HEAT) == 1
 
 
 def test_a_file_without_front_matter_gets_some():

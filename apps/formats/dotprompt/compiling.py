@@ -23,6 +23,7 @@ from apps.formats.dotprompt.front_matter import (
 )
 from apps.formats.dotprompt.picoschema import FindSchema
 from apps.formats.rules import Problem, Remark, line_at
+from qinglong.core.concurrency import in_turns
 from qinglong.core.identifiers import MODEL_NAME, PROMPT_ID, TOOL_NAME
 from qinglong.core.refusals import invalid
 
@@ -52,7 +53,7 @@ def compile_files(files: Mapping[str, str], find_schema: FindSchema) -> Compiled
     partials = {f"_{name}": each for name, each in partials.items()} | partials
     analyzer, header_characters = Analyzer(partials), 0
     paths_by_id: dict[str, str] = {}
-    for path, text in files.items():
+    for path, text in in_turns(files.items()):
         if rules.is_partial(path):
             continue
         file = _File(path, text, find_schema)
@@ -80,7 +81,7 @@ def compile_files(files: Mapping[str, str], find_schema: FindSchema) -> Compiled
 
 def _parse_partials(files: Mapping[str, str], problems: list[Remark]) -> dict[str, Template]:
     partials: dict[str, Template] = {}
-    for path in filter(rules.is_partial, files):
+    for path in in_turns(filter(rules.is_partial, files)):
         name, text = PurePosixPath(path).stem[1:], files[path]
         found = list(rules.template_problems(text))
         if name in partials:

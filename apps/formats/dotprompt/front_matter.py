@@ -1,8 +1,10 @@
 """The YAML that opens a .prompt file, and the keys that it may have."""
 
+import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from difflib import get_close_matches
+from functools import lru_cache
 from typing import Annotated, Any, Literal
 
 import msgspec
@@ -10,11 +12,13 @@ from msgspec import Meta
 
 from apps.chat.openai_shapes import MAX_TOOLS
 from apps.formats.content import MAX_DIMENSIONS, MAX_FALLBACKS
-from apps.formats.rules import Problem, line_at
+from apps.formats.rules import MAX_PROMPTS, Problem, line_at
 from apps.formats.yaml_text import Keys, read_yaml
 from qinglong.core.documents import Document
 
 MAX_CHARACTERS = 64 * 1024
+# Parsed, it takes many times its length, so a long one is not kept in memory.
+_MAX_CACHED_CHARACTERS = 4096
 
 # Blank lines and comments, such as a licence, may come first.
 _OPENING = re.compile(r"(?P<preamble>(?:#.*+\n|[^\S\n]*+\n)*+)[^\S\n]*+---[^\S\n]*+(?:#.*+)?\n")
@@ -31,7 +35,7 @@ class Parts(msgspec.Struct, frozen=True):
 
 class FrontMatter(msgspec.Struct, frozen=True):
     fields: dict[str, Any]
-    lines: dict[Keys, int]
+    lines: Mapping[Keys, int]
 
     def line(self, *keys: str) -> int:
         """Of that key, or else of the nearest one above it."""
@@ -50,13 +54,30 @@ def split(text: str) -> Parts:
     return Parts((0, 0), (0, len(text)))
 
 
+def fields_in(text: str) -> dict[str, Any]:
+    """Those of a whole file."""
+    start, end = split(text).header
+    return read_front_matter(text[start:end], line_at(text, start)).fields
+
+
 def read_front_matter(header: str, first_line: int) -> FrontMatter:
+    """Reading YAML is slow, and a diff, a publish and the editor each meet the same many times."""
+    if len(header) > _MAX_CACHED_CHARACTERS:
+        return _parse(header, first_line)
+    cached = _parse_cached(header, first_line)
+    return FrontMatter(copy.deepcopy(cached.fields), cached.lines)
+
+
+def _parse(header: str, first_line: int) -> FrontMatter:
     fields, lines, _ = read_yaml(
         header, "The front matter", max_characters=MAX_CHARACTERS, first_line=first_line
     )
     if lines and not isinstance(fields, dict):
         raise Problem("The front matter must be keys and values.", first_line)
     return FrontMatter(fields or {}, lines)
+
+
+_parse_cached = lru_cache(maxsize=2 * MAX_PROMPTS)(_parse)
 
 
 def false_spaces(text: str, header: str) -> Iterator[Problem]:

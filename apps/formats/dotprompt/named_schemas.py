@@ -44,8 +44,7 @@ def _schemas_of(prompt: Prompt) -> Iterator[tuple[Any, str]]:
     if not (dotprompt := prompt.dotprompt):
         return
     try:
-        header = prompt.template[slice(*front_matter.split(prompt.template).header)]
-        fields = front_matter.read_front_matter(header, 1).fields
+        fields = front_matter.fields_in(prompt.template)
     except Problem:
         return  # From a version that read it otherwise, and had no named schemas.
     sections = {"input": dotprompt.input_schema, "output": dotprompt.output_schema}

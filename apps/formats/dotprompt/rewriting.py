@@ -9,9 +9,14 @@ from typing import Any
 
 from ruamel.yaml import YAML, MappingNode, Node, ScalarNode
 
-from apps.formats.dotprompt.front_matter import read_front_matter, setting_meant_by, split
+from apps.formats.dotprompt.front_matter import (
+    fields_in,
+    read_front_matter,
+    setting_meant_by,
+    split,
+)
 from apps.formats.dotprompt.picoschema import field_name
-from apps.formats.rules import Problem, line_at
+from apps.formats.rules import Problem
 from apps.formats.yaml_text import Keys
 
 # With None, the key is left out.
@@ -20,17 +25,17 @@ Value = str | float | None
 
 def read_setting(text: str, name: str) -> Any:
     """`name` is as in `config.temperature`. The file may spell it in any way that is taken."""
-    fields = _fields_of(text)
+    fields = fields_in(text)
     return _value_at(fields, _keys_of(name, fields))
 
 
 def with_setting(text: str, name: str, value: Value) -> str:
-    return _with_value(text, _keys_of(name, _fields_of(text)), value)
+    return _with_value(text, _keys_of(name, fields_in(text)), value)
 
 
 def with_parameter(text: str, name: str, description: str) -> str:
     """Declare a required text, unless the file leaves its parameters to be inferred."""
-    schema = _value_at(_fields_of(text), ("input", "schema"))
+    schema = _value_at(fields_in(text), ("input", "schema"))
     if schema is None or (isinstance(schema, dict) and name in map(field_name, schema)):
         return text
     if not isinstance(schema, dict) or isinstance(schema.get("properties"), dict):
@@ -40,7 +45,7 @@ def with_parameter(text: str, name: str, description: str) -> str:
 
 
 def _with_value(text: str, keys: Keys, value: Value) -> str:
-    fields = _fields_of(text)
+    fields = fields_in(text)
     if _value_at(fields, keys) == value:
         return text
     if split(text).header == (0, 0):
@@ -124,11 +129,6 @@ def _block(keys: Keys, spelling: str, indent: int) -> str:
 
 def _flow(keys: Keys, spelling: str) -> str:
     return ": {".join(keys) + f": {spelling}" + "}" * (len(keys) - 1)
-
-
-def _fields_of(text: str) -> dict[str, Any]:
-    start, end = split(text).header
-    return read_front_matter(text[start:end], line_at(text, start)).fields
 
 
 def _keys_of(name: str, fields: dict[str, Any]) -> Keys:
