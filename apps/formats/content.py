@@ -1,5 +1,6 @@
 """What a package holds, once its files have been read and checked."""
 
+from functools import lru_cache
 from typing import Any, Final, Literal
 
 import msgspec
@@ -97,10 +98,15 @@ class Prompt(Document, kw_only=True):
         """The template without its front matter."""
         return self.template[slice(*self.dotprompt.body)] if self.dotprompt else self.template
 
+    def rules_of(self, parameter: Parameter) -> Any:
+        """Its schema, which is shared, and so must not be changed."""
+        if not self.dotprompt:
+            return {"type": "string"}
+        return _properties_in(self.dotprompt.input_schema)[parameter.name]
+
     def type_of(self, parameter: Parameter) -> str:
         """Its JSON type. Nothing else of its schema is shown, since that may quote the template."""
-        schema = msgspec.json.decode(self.dotprompt.input_schema) if self.dotprompt else None
-        rules = schema["properties"][parameter.name] if schema else {"type": "string"}
+        rules = self.rules_of(parameter)
         usual = "any" if parameter.is_json else "string"
         kinds = rules.get("type", usual) if isinstance(rules, dict) else usual
         return kinds if isinstance(kinds, str) else " or ".join(k for k in kinds if k != "null")
@@ -116,3 +122,9 @@ class Package(Document, kw_only=True):
 
     def prompt(self, prompt_id: str) -> Prompt | None:
         return next((prompt for prompt in self.prompts if prompt.id == prompt_id), None)
+
+
+@lru_cache(maxsize=2)
+def _properties_in(input_schema: str) -> Any:
+    """Callers go through the parameters of one prompt, or of its old and new form, in turn."""
+    return msgspec.json.decode(input_schema)["properties"]

@@ -349,9 +349,9 @@ class _FileReader:
         return variables.filled(value)
 
     def _fault(self, parameter: Parameter, value: Any) -> str | None:
-        if not (dotprompt := self._prompt.dotprompt):
+        if not self._prompt.dotprompt:
             return None if isinstance(value, str) else "must be a string"
-        return fault(json.loads(dotprompt.input_schema)["properties"][parameter.name], value)
+        return fault(self._prompt.rules_of(parameter), value)
 
     def _assertions(self, parts: _Parts, variables: Variables) -> list[Assertion]:
         """With no `assert` at all, a case asks only for an answer."""
@@ -415,6 +415,8 @@ class _FileReader:
 
     def _shaped(self, value: Any, shape: type[Shape], what: str, keys: Keys) -> Shape:
         """Without the keys that are not valid, each of which is noted."""
+        with suppress(Refusal):  # Trying each key alone is slow, and few cases need it.
+            return convert(value, shape, what)
         if faults := faults_by_key(value, shape, what):
             for key, message in faults.items():
                 self._note(message, (*keys, key))
