@@ -1,6 +1,6 @@
 """The catalog: which prompts a package offers, and nothing of what they say."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import starmap
 from typing import Any
 
@@ -31,6 +31,7 @@ from apps.prompts.operations import (
 )
 from apps.prompts.requests import Target, prompt_in
 from apps.prompts.status import find_run
+from qinglong.core.concurrency import in_turns
 from qinglong.core.fields import given
 from qinglong.core.identifiers import PACKAGE_NAME
 from qinglong.core.operations import Operation
@@ -69,6 +70,15 @@ def runnable_targets(caller: Caller, project_id: str) -> list[str]:
     request = ListRunnablePrompts(project_id=project_id)
     with _action(caller, request, None).reading() as decision:
         return [f"{name}/{prompt.id}" for name, prompt in _runnable_after(request, decision.reach)]
+
+
+def is_runnable(caller: Caller, project_id: str, target: str) -> bool:
+    """Whether `runnable_targets` holds it. Only its own package is read."""
+    name = target.partition("/")[0]
+    request = ListRunnablePrompts(project_id=project_id)
+    with _action(caller, request, None).reading() as decision:
+        found = _runnable_in(project_id, [name] if PACKAGE_NAME.fits(name) else [], decision.reach)
+        return any(f"{name}/{prompt.id}" == target for _, prompt in found)
 
 
 def runnable_by_label_only(project_id: str, reach: Reach) -> Iterator[tuple[RunnablePrompt, str]]:
@@ -165,11 +175,19 @@ def _runnable_after(request: ListRunnablePrompts, reach: Reach) -> Iterator[tupl
         package_name__gte=last_package,
     )
     names = heads.order_by("package_name").values_list("package_name", flat=True)
-    for name in filter(reach.has_package, names):
-        document = read_live_document(request.project_id, name)
-        for prompt in document.package.prompts if document else []:
-            if reach.has_prompt(name, prompt.id) and (name != last_package or prompt.id > last_id):
-                yield name, prompt
+    for name, prompt in _runnable_in(request.project_id, names, reach):
+        if name != last_package or prompt.id > last_id:
+            yield name, prompt
+
+
+def _runnable_in(
+    project_id: str, names: Iterable[str], reach: Reach
+) -> Iterator[tuple[str, Prompt]]:
+    for name in in_turns(filter(reach.has_package, names)):
+        document = read_live_document(project_id, name)
+        if document and document.state == State.ACTIVE:
+            prompts = document.package.prompts
+            yield from ((name, each) for each in prompts if reach.has_prompt(name, each.id))
 
 
 def _by_name(prompt: Prompt) -> list[Parameter]:

@@ -46,6 +46,18 @@ def test_create_with_the_fields_that_clients_always_send(site, server, sdk, prov
     assert sdk.models.retrieve("notes/digest").owned_by == "default"
 
 
+def test_a_model_is_found_only_if_it_is_listed(site, sdk):
+    for name in ("gone", "hidden"):
+        site.publish(name=name)
+    site.ok("package", "withdraw", "gone")
+    site.ok("access", "grant", "service", "operator", "--only", "notes", "--only", "gone")
+
+    assert sdk.models.retrieve("notes/digest").id == "notes/digest"
+    for model in ("gone/digest", "hidden/digest", "notes/other", "notes", "no\0tes/digest"):
+        with pytest.raises(openai.NotFoundError, match="no prompt of that name"):
+            sdk.models.retrieve(model)
+
+
 def test_what_cannot_be_honoured_is_refused_by_name(site, sdk, provider):
     for name, value in {"n": 2, "logprobs": True, "store": True, "functions": [{}]}.items():
         with pytest.raises(openai.BadRequestError, match=f"`{name}` cannot be honoured"):

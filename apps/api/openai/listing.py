@@ -10,7 +10,7 @@ from apps.api.openai.base import OpenAiErrorBody, OpenAiView
 from apps.api.openapi import documented, parameters_in
 from apps.api.reading import IN_PROJECT
 from apps.api.responses import json_response
-from apps.prompts.catalog import runnable_targets
+from apps.prompts.catalog import is_runnable, runnable_targets
 from apps.prompts.operations import TargetName
 from qinglong.core.fields import about
 from qinglong.core.refusals import Reason, Refusal
@@ -57,7 +57,7 @@ class OneModelView(OpenAiView):
     )
     def get(self, request: HttpRequest, project_id: str, model: str) -> HttpResponse:
         """Say whether you may run a prompt, as OpenAI shows a model. Needs `model.invoke`."""
-        if model not in runnable_targets(self.caller, project_id):
+        if not is_runnable(self.caller, project_id, model):
             message = "You may run no prompt of that name."
             raise Refusal(Reason.PROMPT_NOT_FOUND, message, hint="GET /models lists the others.")
         return json_response(OpenAiModel(id=model, owned_by=project_id))
