@@ -137,7 +137,7 @@ def _is_quarantined(project_id: str, package: Package) -> bool:
     barred = set(
         Quarantine.objects.filter(project_id=project_id).values_list("content_digest", flat=True)
     )
-    if content_digest_of(package) in barred:
+    if barred and content_digest_of(package) in barred:  # A large package's digest is slow.
         return True
     rows = Generation.objects.filter(project_id=project_id)
     examples = (rows.filter(content_digest=digest).first() for digest in barred)

@@ -22,6 +22,7 @@ from apps.packages.published_files import edits_in, published_files
 from apps.packages.storing import NEVER_LIVE
 from apps.releases.operations import PulledFiles, PullPackage
 from apps.releases.retracting import managing
+from qinglong.core.concurrency import in_turns
 from qinglong.core.refusals import Reason, Refusal, suggest_in_project
 
 MAX_EARLIER_GENERATIONS = 50
@@ -88,7 +89,7 @@ def _earlier_versions(
     ids = list(recent.values_list("id", flat=True).distinct()[:MAX_EARLIER_GENERATIONS])
     ids += [edit.base_id for edit in edits if edit.base_id]
     versions = defaultdict(set)
-    for row in generations.filter(id__in=ids).iterator(10):
+    for row in in_turns(generations.filter(id__in=ids).iterator(10)):
         with suppress(Refusal):  # A damaged one.
             for path, text in without_pulled(published_files(row)).items():
                 versions[path].add(file_digest(path, text))
