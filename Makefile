@@ -31,6 +31,7 @@ bench: $(VENV)/installed .venv-local/installed .venv-server/installed \
 	$(BIN)/python -m benchmarks.embeddings
 
 bench-scale: $(VENV)/installed .venv-server/installed
+	$(BIN)/python -m benchmarks.features
 	$(BIN)/python -m benchmarks.verdicts
 	$(BIN)/python -m benchmarks.execution_scale
 	$(BIN)/python -m benchmarks.user_scale
