@@ -19,7 +19,8 @@ T = TypeVar("T")
 
 def yield_to_other_requests() -> None:
     """Requests switch only where one waits, so long work must pause. Hold no transaction."""
-    time.sleep(_PAUSE_SECONDS)
+    if _is_under_gevent():
+        time.sleep(_PAUSE_SECONDS)
 
 
 def yield_after_bytes(size: int) -> None:
@@ -57,10 +58,12 @@ def watchdog(seconds: float, interrupt: Callable[[], None]) -> AbstractContextMa
     An interrupt under way is waited for, or it could reach a connection that has gone to another
     request.
     """
+    return (_by_greenlet if _is_under_gevent() else _by_thread)(seconds, interrupt)
+
+
+def _is_under_gevent() -> bool:
     monkey = sys.modules.get("gevent.monkey")
-    if monkey and monkey.is_module_patched("socket"):
-        return _by_greenlet(seconds, interrupt)
-    return _by_thread(seconds, interrupt)
+    return bool(monkey and monkey.is_module_patched("socket"))
 
 
 @contextmanager
