@@ -1,7 +1,6 @@
 """Writing a bundle, a seal at a time. Callers check the permission."""
 
 import hashlib
-import time
 from collections.abc import Collection, Iterator
 from typing import Any
 
@@ -32,6 +31,7 @@ from apps.audit.tree import (
 )
 from apps.audit.verifying import MAX_ID, check_batch, read_batch
 from qinglong.core.clock import format_time
+from qinglong.core.concurrency import in_turns
 from qinglong.core.keyrings import KeyringFile
 
 # How many stretches that show nothing go out as one piece.
@@ -69,7 +69,7 @@ def write_bundle(last: TreeGrowth, scope: BundleScope) -> Iterator[str]:
     )
     digest, lines = hashlib.sha256(canonical(header)), [_line(header)]
     first_row_id = 1
-    for growth in growths_through(last):
+    for growth in in_turns(growths_through(last)):
         stretch, rows = _read_stretch(growth, scope, first_row_id)
         if stretch.hashes:
             stretch.checkpoint = signed_checkpoint(growth, signers)
@@ -80,7 +80,6 @@ def write_bundle(last: TreeGrowth, scope: BundleScope) -> Iterator[str]:
         if len(lines) >= _STRETCHES_PER_PIECE:
             yield b"".join(lines).decode()
             lines = []
-        time.sleep(0)  # SQLite never waits on a socket, so a worker's other requests need a turn.
     yield b"".join([*lines, _line({"end": sign(end_text(digest.digest()), signers)})]).decode()
 
 

@@ -1,7 +1,6 @@
 """Chaining audit rows into checkpoints. Requests take no part in it, and wait for no lock."""
 
 import hashlib
-import time
 from collections.abc import Sequence
 
 import msgspec
@@ -11,6 +10,7 @@ from django.db.models import Exists, Max, OuterRef, QuerySet
 from apps.audit.bundles import SEAL_SCHEMA
 from apps.audit.models import Checkpoint, SealedRow, SecurityAudit
 from qinglong.core.clock import DAY_MS, now_ms
+from qinglong.core.concurrency import yield_to_other_requests
 from qinglong.core.database import durable_transaction
 from qinglong.core.documents import Document
 from qinglong.core.keyrings import Keyring, KeyringFile
@@ -69,7 +69,7 @@ def seal_rows() -> Checkpoint | None:
             except IntegrityError:
                 if last_seal() == previous:
                     raise
-        time.sleep(0)  # A server's other requests need a turn.
+        yield_to_other_requests()
 
 
 def first_unsealed_id() -> int | None:

@@ -5,7 +5,6 @@ project and one value at a time, and merges the answers.
 """
 
 import heapq
-import time
 from collections.abc import Collection, Iterator
 from itertools import islice, product
 from operator import attrgetter
@@ -15,6 +14,7 @@ import msgspec
 from django.db.models import Max, Q, QuerySet
 
 from apps.audit.models import NOT_AN_EXECUTION, REFUSALS, Outcome, SecurityAudit
+from qinglong.core.concurrency import yield_to_other_requests
 
 NO_PROJECT = ""
 REFUSED = "refused"
@@ -90,7 +90,7 @@ def scan_rows(projects: Collection[str], wanted: Filter) -> Iterator[list[Securi
     rows = heapq.merge(*(_read_through(each, size, last_id) for each in queries), key=_PLACE)
     while batch := list(islice(rows, SCAN_ROWS)):
         yield batch
-        time.sleep(0)  # SQLite never waits on a socket, so a worker's other requests need a turn.
+        yield_to_other_requests()
 
 
 def find_row(projects: Collection[str], row_id: int) -> SecurityAudit | None:

@@ -1,7 +1,6 @@
 """The tree of all sealed rows, and its signed checkpoints. It follows the chain of seals."""
 
 import struct
-import time
 from collections.abc import Iterator, Sequence
 from operator import attrgetter
 
@@ -14,6 +13,7 @@ from apps.audit.models import Checkpoint, PruneMarker, TreeGrowth, TreeLeaves
 from apps.audit.notes import Signer, TreeHead, sign_note
 from apps.audit.sealing import is_authentic
 from apps.audit.verifying import Tampering, broken_from, read_batch
+from qinglong.core.concurrency import yield_to_other_requests
 from qinglong.core.database import batches_by_key, insert_unless_overtaken
 from qinglong.core.keyrings import Keyring, KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid, suggest
@@ -74,7 +74,7 @@ def grow_tree() -> None:
         if (checkpoint := later.order_by("number").first()) is None:
             return
         insert_unless_overtaken(*_growth_by(checkpoint, previous))
-        time.sleep(0)  # A server's other requests need a turn.
+        yield_to_other_requests()
 
 
 def growth_at(seal: Checkpoint) -> TreeGrowth:

@@ -40,7 +40,7 @@ from apps.providers.routing import Choice
 from apps.quality.canaries import recent_stops
 from apps.releases.reviewing import summary_of, waiting_requests
 from qinglong.core.clock import DAY_MS, format_time, now_ms
-from qinglong.core.concurrency import yield_to_other_requests
+from qinglong.core.concurrency import in_turns
 from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal
 from qinglong.core.storage_faults import StorageFault
@@ -122,10 +122,9 @@ class Survey:
     def readiness(self) -> dict[str, tuple[list[Obstacle], set[Choice]]]:
         """For each project, what stops its prompts, and the models that they use."""
         found = {}
-        for project_id in self.projects:
+        for project_id in in_turns(self.projects):
             readiness = Readiness(project_id, prompts_in_use(project_id))
             found[project_id] = readiness.obstacles(), readiness.choices
-            yield_to_other_requests()
         return found
 
 

@@ -10,7 +10,8 @@ from functools import cache
 from typing import Any, TypeVar
 
 _LARGE_BYTES = 256 * 1024
-# About what an ordinary request needs between its own waits.
+# About what an ordinary request needs between its own waits. After a pause of zero, gevent may
+# resume this request fifty times before it looks at any socket.
 _PAUSE_SECONDS = 0.005
 _TURN_SECONDS = 0.025
 

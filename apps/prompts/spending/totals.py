@@ -9,7 +9,6 @@ Final ones cannot be, so readers add the missed runs, until the next prune total
 """
 
 import itertools
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any, NamedTuple
@@ -23,6 +22,7 @@ from apps.prompts.models import DayTotal, Run, RunStatus
 from apps.prompts.spending.sums import Groups, Sums, sum_runs, sum_totals
 from apps.prompts.spending.tallies import admitted_after_row
 from qinglong.core.clock import MINUTE_MS, day_around, now_ms
+from qinglong.core.concurrency import yield_to_other_requests
 from qinglong.core.database import Lock, durable_transaction, lock_authority
 
 # How many runs one step adds up. Fewer than the minimum are left until their day is over.
@@ -109,7 +109,7 @@ def total_runs(*, max_steps: int | None = None) -> None:
             _advance_mark(mark)
             return
         _total_next_span(pending.ends_at_ms)
-        time.sleep(0)  # SQLite never waits on a socket, so a worker's other requests need a turn.
+        yield_to_other_requests()
 
 
 def forget_totals_of_another_zone() -> None:
