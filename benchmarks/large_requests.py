@@ -9,16 +9,20 @@ import time
 from base64 import b64encode
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import aiohttp
 
 from benchmarks import contenders
 from benchmarks.instant_provider import instant_provider
+from benchmarks.past_runs import add_past_runs
 from benchmarks.processes import MIB, peak_memory_mib
+from qinglong.core.clock import DAY_MS
 from tests.support.conversations import assistant, function, image, user
-from tests.support.server import EXECUTIONS, Client
+from tests.support.server import EXECUTIONS, PROJECT, Client
 
+AS_JSON = {"content-type": "application/json"}
 PROMPT = """---
 tools: ["*"]
 input:
@@ -61,8 +65,8 @@ def main():
         site = contenders.our_site(Path(folder) / "site", url)
         site.publish_dotprompt(PROMPT)
         with contenders.our_service(site) as service, Client(service.url, service.token) as api:
-            api.headers["content-type"] = "application/json"
-            measure_bystander(api)
+            sends = {name: executing(api, body) for name, body in costly_requests().items()}
+            measure_bystander(api, sends, rounds=3)
             measure_growth(api)
             asyncio.run(measure_flood(service))
         (small_ms, small_mib), (large_ms, large_mib) = (
@@ -72,28 +76,45 @@ def main():
             f"A batch of 300, then 3,000: {large_ms / small_ms:.1f} times the time;",
             f"{small_mib:.0f}, then {large_mib:.0f} MiB",
         )
+        measure_long_reads(contenders.our_site(Path(folder) / "old", url))
 
 
-def timed(api, content):
+def timed(send):
     started = time.perf_counter()
-    status = api.post(EXECUTIONS, content=content).status_code
-    return status, 1000 * (time.perf_counter() - started)
+    return send().status_code, 1000 * (time.perf_counter() - started)
 
 
-def measure_bystander(api, rounds=3):
-    small = json.dumps(chat(0)).encode()
-    timed(api, small)
+def executing(api, body):
+    content = json.dumps(body).encode()
+    return lambda: api.post(EXECUTIONS, content=content, headers=AS_JSON)
+
+
+def measure_bystander(api, sends, *, rounds):
+    small = executing(api, chat(0))
+    small()
     print(f"{'':<30} status   its ms   a bystander's worst ms")
-    for name, body in costly_requests().items():
-        content, waits = json.dumps(body).encode(), []
+    for name, send in sends.items():
+        waits = []
         with ThreadPoolExecutor(1) as sender:
-            sent = [sender.submit(timed, api, content) for _ in range(rounds)]
+            sent = [sender.submit(timed, send) for _ in range(rounds)]
             while not sent[-1].done():
-                status, milliseconds = timed(api, small)
+                status, milliseconds = timed(small)
                 assert status == 200
                 waits.append(milliseconds)
         statuses, times = zip(*(each.result() for each in sent), strict=True)
         print(f"{name:<30} {statuses[0]:>6} {statistics.median(times):>8.0f} {max(waits):>8.0f}")
+
+
+def measure_long_reads(site, runs=100_000):
+    """Each is taken once, since the first look also totals the runs, or seals the trail."""
+    site.publish_dotprompt(PROMPT)
+    site.execute()
+    add_past_runs(site, runs, span_ms=30 * DAY_MS)
+    token = site.add_member("reviewer", "owner").token
+    with contenders.our_service(site) as service, Client(service.url, token) as api:
+        paths = ("run-summary", "audit/export", "audit/bundle")
+        sends = {f"{path}, {runs:,} runs": partial(api.get, f"{PROJECT}/{path}") for path in paths}
+        measure_bystander(api, sends, rounds=1)
 
 
 def measure_growth(api, rounds=7):
@@ -104,8 +125,8 @@ def measure_growth(api, rounds=7):
         ],
     }
     for name, bodies in pairs.items():
-        contents = [json.dumps(body).encode() for body in bodies]
-        results = [[timed(api, content) for content in contents] for _ in range(rounds)]
+        sends = [executing(api, body) for body in bodies]
+        results = [[timed(send) for send in sends] for _ in range(rounds)]
         assert {status for pair in results for status, _ in pair} == {200}
         small, large = (
             statistics.median(ms for _, ms in each) for each in zip(*results, strict=True)
@@ -115,7 +136,7 @@ def measure_growth(api, rounds=7):
 
 async def measure_flood(service, senders=500):
     content = json.dumps({"model": "slow", "messages": [user("This?", photo(10**7))]}).encode()
-    headers = {"authorization": f"Bearer {service.token}", "content-type": "application/json"}
+    headers = {"authorization": f"Bearer {service.token}", **AS_JSON}
     headers["content-length"] = str(len(content))
 
     async def pieces():
