@@ -202,13 +202,12 @@ def check_budgets(report, stage, runs):
         or (run.spent == "no" and (run.charged_tokens, run.cost_micros) != (0, 0))
     ]
     report.none("An answer cost what the provider reported, and a refusal nothing", mischarged)
-    # A run whose process was killed never saw the provider's 5xx, and keeps its reservation.
+    # A run that was killed, or timed out, never saw the provider's 5xx, and keeps its reservation.
     failed_for_free = stage.provider.ids_that_failed_for_free
     faults = [run for run in charged if run.request_id in failed_for_free]
-    billed = [
-        run for run in faults if "HTTP 5" in run.message and (run.charged_tokens or run.cost_micros)
-    ]
-    report.none("A provider's 5xx cost nothing", billed, f"{len(faults)} of them")
+    seen = [run for run in faults if run.status == "failed" and "HTTP 5" in run.message]
+    billed = [run for run in seen if run.charged_tokens or run.cost_micros]
+    report.none("A provider's 5xx cost nothing", billed, f"{len(seen)} of them")
     busiest = max(Counter((run.caller, run.month) for run in charged).values())
     report.check(
         "No caller passed its budget",
