@@ -82,6 +82,14 @@ class LocalBackend(ExitStack):
                 ask_guard_if_failed(execution.run)
                 raise
 
+    def adopt_thread(self) -> None:
+        """This thread keeps its database connection from job to job, until the backend closes."""
+        from qinglong.core.statements import current_database
+
+        database = current_database()
+        database.inc_thread_sharing()
+        self.callback(database.close)
+
     def finish_thread(self) -> None:
         from django.db import connections
 

@@ -162,7 +162,7 @@ class Sender(ExitStack):
         jobs: Iterable[Callable[[], None]],
         *,
         progress: Callable[[float], str],
-        after_each: Callable[[], None],
+        adopt_thread: Callable[[], None],
     ) -> None:
         """Run jobs that call `send`, until they are done or the sender is halted."""
         # Imported here, to keep it out of a single execution's start-up.
@@ -178,10 +178,10 @@ class Sender(ExitStack):
                     future.result()
 
         self.spinner.start(progress)
-        with ThreadPoolExecutor(self._concurrency) as pool:
+        with ThreadPoolExecutor(self._concurrency, initializer=adopt_thread) as pool:
             try:
                 for job in jobs:
-                    pending.add(pool.submit(self._run_job, job, after_each))
+                    pending.add(pool.submit(self._run_job, job))
                     wait_until_at_most(self._concurrency)
                 wait_until_at_most(0)
             except Stopped:
@@ -191,7 +191,7 @@ class Sender(ExitStack):
                 self.halt()
         self.spinner.stop()
 
-    def _run_job(self, job: Callable[[], None], after: Callable[[], None]) -> None:
+    def _run_job(self, job: Callable[[], None]) -> None:
         try:
             job()
         except Halted:
@@ -199,8 +199,6 @@ class Sender(ExitStack):
         except BaseException:
             self.halt()
             raise
-        finally:
-            after()
 
     @contextmanager
     def _slot(self) -> Iterator[int]:

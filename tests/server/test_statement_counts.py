@@ -52,3 +52,15 @@ def test_a_replay(cost):
 
 def test_a_catalog_read(cost):
     assert cost(lambda api, _: api.get(PROMPTS)) == (5, 3)
+
+
+def test_a_batch_connects_once_for_each_thread(site, postgres):
+    items = site.folder / "items.jsonl"
+    items.write_text("".join(f'{{"text": "Item {number}"}}\n' for number in range(20)))
+    words = ["prompt", "batch", "notes/digest", "--input", items, "--out", site.folder / "out"]
+
+    with Wiretap(postgres.port) as tap:
+        tapped = site.environment | {"QL3_DATABASE_URL": tap.in_place_of(site.database_url)}
+        assert site.spawn(*words, "--concurrency", 2, env=tapped).finish().status == 0
+
+    assert 1 <= tap.connections <= 3

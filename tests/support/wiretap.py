@@ -15,6 +15,11 @@ class Wiretap(ThreadingTCPServer):
         super().__init__(("127.0.0.1", 0), _Relay)
         self.upstream = ("127.0.0.1", port)
         self.messages = Counter()
+        self.connections = 0
+
+    def process_request(self, request, address):
+        self.connections += 1
+        super().process_request(request, address)
 
     def __enter__(self):
         threading.Thread(target=self.serve_forever, args=[0.01], daemon=True).start()

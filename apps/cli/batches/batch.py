@@ -46,7 +46,7 @@ def run_batch(options: Namespace, backend: ExecutingBackend) -> Report:
         runner = ItemRunner(sender, backend, template, retry_policy(options), results, summary)
         batch = _Batch(sender, runner, results, summary)
         jobs = batch.jobs(_with_shared(item, shared) for item in items)
-        sender.run_in_parallel(jobs, progress=batch.progress, after_each=backend.finish_thread)
+        sender.run_in_parallel(jobs, progress=batch.progress, adopt_thread=backend.adopt_thread)
         signal_status = sender.signals.exit_status
         batch.finish()
     exit = Exit.DONE if summary.answered == summary.items else Exit.REFUSED

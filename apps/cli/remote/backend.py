@@ -73,6 +73,9 @@ class RemoteBackend(ExitStack):
             refusal.spent = refusal.spent or Spent.NO
             raise
 
+    def adopt_thread(self) -> None:
+        """Each request has its own connection, so a thread has nothing to keep."""
+
     def finish_thread(self) -> None:
         """Each request has its own connection, so a thread leaves nothing to close."""
 

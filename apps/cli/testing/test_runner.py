@@ -174,7 +174,7 @@ def _run_trials(
 
     jobs = (partial(run, index, *each) for index, each in enumerate(planned))
     with sender:
-        sender.run_in_parallel(jobs, progress=progress, after_each=backend.finish_thread)
+        sender.run_in_parallel(jobs, progress=progress, adopt_thread=backend.adopt_thread)
     # Even a signal that came as the last call ended must stop a publication.
     if status := sender.signals.exit_status:
         sys.exit(status)
