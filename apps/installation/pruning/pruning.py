@@ -29,7 +29,7 @@ from qinglong.core.keyrings import KeyringFile
 from qinglong.core.refusals import Reason, Refusal, invalid
 
 
-class Obstacle(Enum):
+class Holdup(Enum):
     """Why history that is old enough stays."""
 
     UNSEALED_ROW = auto()
@@ -41,7 +41,7 @@ class Pruned(msgspec.Struct, frozen=True):
     # What is older than this is gone. It is 0 if nothing ever was pruned.
     before_ms: int
     wrote_archive: bool
-    obstacle: Obstacle | None = None
+    holdup: Holdup | None = None
 
 
 class _Findings:
@@ -82,9 +82,9 @@ def prune(
         if archive and os.path.lexists(archive):
             _require_resumed(archive, previous, left_over)
             return Pruned(left_over, previous.before_ms, wrote_archive=False)
-        marker, until_ms, obstacle = _next_marker(previous, cutoff_ms)
+        marker, until_ms, holdup = _next_marker(previous, cutoff_ms)
         if not _covers_more(marker, previous):
-            return Pruned(left_over, previous.before_ms, False, obstacle)
+            return Pruned(left_over, previous.before_ms, False, holdup)
         grow_tree()  # Version 0.2.0 seals rows without hashing them.
         check_and_archive(previous, marker, archive, findings.note)
         finalize_totals(until_ms, cuts_ms=_window_starts_ms())
@@ -95,10 +95,10 @@ def prune(
     deleted = delete_covered(marker)
     truncate_write_ahead_log(patient=False)
     both = Deleted(*map(sum, zip(left_over, deleted, strict=True)))
-    return Pruned(both, marker.before_ms, archive is not None, obstacle)
+    return Pruned(both, marker.before_ms, archive is not None, holdup)
 
 
-def _next_marker(previous: PruneMarker, cutoff_ms: int) -> tuple[PruneMarker, int, Obstacle | None]:
+def _next_marker(previous: PruneMarker, cutoff_ms: int) -> tuple[PruneMarker, int, Holdup | None]:
     """It stops at the first row that is too young, not sealed, or that of an open run.
 
     Also return the time that it stops at, and what stopped it before the cutoff.
@@ -127,8 +127,8 @@ def _next_marker(previous: PruneMarker, cutoff_ms: int) -> tuple[PruneMarker, in
         before_run_id=Run.first_id_at(before_ms),
     )
     if stop.id == unsealed_id and stop.occurred_at_ms < cutoff_ms:
-        return marker, until_ms, Obstacle.UNSEALED_ROW
-    return marker, until_ms, Obstacle.OPEN_RUN if until_ms < cutoff_ms else None
+        return marker, until_ms, Holdup.UNSEALED_ROW
+    return marker, until_ms, Holdup.OPEN_RUN if until_ms < cutoff_ms else None
 
 
 def _window_starts_ms() -> list[int]:

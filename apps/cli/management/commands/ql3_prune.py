@@ -7,16 +7,16 @@ from apps.cli.arguments import argument, duration_ms, one_of, switch
 from apps.cli.declaring import Backend, command, django_command
 from apps.cli.printing import Report
 from apps.installation.pruning import pruning
-from apps.installation.pruning.pruning import Obstacle
+from apps.installation.pruning.pruning import Holdup
 from qinglong.core.clock import format_time
 
 Command = django_command("prune")
 
 _REMARKS = {
     None: None,
-    Obstacle.UNSEALED_ROW: "Old rows that are not sealed stay. "
+    Holdup.UNSEALED_ROW: "Old rows that are not sealed stay. "
     "To prune them, first run: ql3 audit seal",
-    Obstacle.OPEN_RUN: "A run is still running, so it stays with all that came after it. "
+    Holdup.OPEN_RUN: "A run is still running, so it stays with all that came after it. "
     "Prune again once it has ended, or its deadline has passed.",
 }
 
@@ -57,8 +57,8 @@ def prune(options: Namespace, backend: Backend) -> Report:
         "auditRows": rows,
         "before": before,
         "archive": archive,
-        "leftUnsealed": pruned.obstacle is Obstacle.UNSEALED_ROW,
+        "leftUnsealed": pruned.holdup is Holdup.UNSEALED_ROW,
     }
     text = f"Pruned {runs:,} runs and {rows:,} audit rows, from before {before}."
     lines = [text if runs or rows else "Nothing was pruned.", archive and f"Wrote {archive}."]
-    return Report(document, "\n".join(filter(None, lines)), remark=_REMARKS[pruned.obstacle])
+    return Report(document, "\n".join(filter(None, lines)), remark=_REMARKS[pruned.holdup])
