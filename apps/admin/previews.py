@@ -3,7 +3,6 @@
 from itertools import islice
 from typing import Any
 
-import msgspec
 from django.utils.translation import gettext as _
 
 from apps.formats.content import Package, Parameter, Prompt
@@ -54,8 +53,7 @@ def invisible_characters(path: str, files: dict[str, str]) -> list[Remark]:
 def _stand_in(prompt: Prompt, parameter: Parameter) -> Any:
     if parameter.is_media:
         return _ANY_IMAGE
-    schema = msgspec.json.decode(prompt.dotprompt.input_schema) if prompt.dotprompt else None
-    rules = schema["properties"][parameter.name] if schema else None
+    rules = prompt.rules_of(parameter)
     if isinstance(rules, dict) and rules.get("enum"):
         return rules["enum"][0]
     return _SAMPLES.get(prompt.type_of(parameter).partition(" ")[0], f"[{parameter.name}]")

@@ -1,6 +1,5 @@
 """The commands of `ql3 provider` that read a key, or change the manifest and so run on the host."""
 
-import shlex
 from argparse import Namespace
 from functools import partial
 from importlib.util import find_spec
@@ -18,6 +17,7 @@ from apps.cli.provider_options import (
 )
 from apps.providers.operations import ImportPrices, ListPrices, ReadPolicy, SetProviderKey
 from qinglong.core.fields import given
+from qinglong.core.refusals import render_hint, suggest
 
 Command = django_command("provider")
 
@@ -45,7 +45,7 @@ def add(options: Namespace, backend: Backend) -> Report:
         text = f"Provider {provider.name} exists already. {backend.project_id} calls it with {how}."
     typed = ["price", provider.name, provider.models[0], "--input", "PRICE", "--output", "PRICE"]
     pricing = ["prices", "--import"] if find_spec("genai_prices") else typed
-    text += f"\nTo price its models: ql3 provider {shlex.join(pricing)}"
+    text += "\n" + render_hint(suggest("provider", *pricing, lead="To price its models:"))
     return Report(provider, f"{text}\nTo try it: ql3 provider check {provider.name}")
 
 
